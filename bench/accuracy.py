@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import groupmtl
-from groupmtl._native import INSTRUCTION_SET
+from groupmtl._support.native import INSTRUCTION_SET
 from groupmtl.metrics import error_rate, rmse
 from real_data import paper_split
 

@@ -12,10 +12,10 @@ import groupmtl
 from bigmtl_numpy import unrolled_hypergradient
 from groupmtl import BiGMTLRegressor, GroupTraceNormRegressor
 from groupmtl._data import RowData
+from groupmtl._data.problem import Setting
 from groupmtl._input import read_training
-from groupmtl._native import core
-from groupmtl._problem import Setting
-from groupmtl._threads import kernel_threads
+from groupmtl._support.native import core
+from groupmtl._support.threads import kernel_threads
 from groupmtl.datasets import make_bigmtl_regression
 from real_data import LEAGUE, LEAGUE_SEEDS, league_loss, league_split
 

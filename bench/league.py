@@ -15,7 +15,7 @@ from joblib import Memory
 from sklearn.metrics import root_mean_squared_error
 from sklearn.utils import Bunch
 
-from groupmtl._capabilities import CAPABILITIES, estimator_classes
+from groupmtl._support.capabilities import CAPABILITIES, estimator_classes
 from groupmtl.datasets import make_bigmtl_regression, make_htemtl_classification
 from peers import PEERS, standardised
 from r_data import TEXTBOOK, textbook

@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 import numpy_htemtl
 import numpy_paper_algorithms
 from groupmtl import GroupTraceNormRegressor, HTEMTLClassifier, HTEMTLRegressor
-from groupmtl._native import INSTRUCTION_SET
+from groupmtl._support.native import INSTRUCTION_SET
 from groupmtl.datasets import make_bigmtl_regression
 from groupmtl.model_selection import TaskKFold
 from numpy_trace_norm import accelerated_proximal_gradient

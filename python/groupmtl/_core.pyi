@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 # The point reached, the objective at the start and after each step, and whether it converged.
 _Solved: TypeAlias = tuple[Floats, Floats, bool]

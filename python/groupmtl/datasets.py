@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.utils import Bunch, check_random_state, check_scalar, check_X_y
 
 from groupmtl._input.columns import as_frame, typed
-from groupmtl._typing import Floats
+from groupmtl._support.typing import Floats
 
 __all__ = ["make_bigmtl_regression", "make_htemtl_classification", "one_vs_one_tasks", "stack_tasks"]
 

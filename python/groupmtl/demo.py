@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 import groupmtl
-from groupmtl._native import INSTRUCTION_SET
+from groupmtl._support.native import INSTRUCTION_SET
 from groupmtl.datasets import one_vs_one_tasks
 from groupmtl.metrics import error_rate
 

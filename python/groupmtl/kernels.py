@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from groupmtl._models.htemtl_solvers import closed_form_factors
-from groupmtl._native import core
-from groupmtl._parameters import check_choice, check_number
-from groupmtl._threads import kernel_threads
-from groupmtl._typing import Floats
+from groupmtl._solvers.htemtl import closed_form_factors
+from groupmtl._support.native import core
+from groupmtl._support.parameters import check_choice, check_number
+from groupmtl._support.threads import kernel_threads
+from groupmtl._support.typing import Floats
 
 __all__ = ["hte_backward", "hte_forward", "self_expression", "spectral_ball_prox", "svt"]
 

@@ -12,9 +12,9 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import average_precision_score, brier_score_loss, log_loss, roc_auc_score
 
-from groupmtl._evaluation import Outcomes, TaskScorer
 from groupmtl._input.columns import listing, locate
-from groupmtl._typing import Floats
+from groupmtl._selection.evaluation import Outcomes, TaskScorer
+from groupmtl._support.typing import Floats
 
 __all__ = ["error_rate", "mae", "mean_auc", "rmse", "task_scorer"]
 

@@ -12,11 +12,11 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state, check_scalar, indexable
 
-from groupmtl._folds import assign_folds, cells, order_within
+from groupmtl._data.folds import assign_folds, cells, order_within
 from groupmtl._input.columns import Coded, as_column, factorize, listing, take_rows
 from groupmtl._input.table import Table
 from groupmtl._input.task_ids import ids_from, ids_in_column
-from groupmtl._typing import Ints
+from groupmtl._support.typing import Ints
 
 __all__ = ["TaskKFold", "TaskTimeSeriesSplit", "task_train_test_split"]
 

@@ -12,8 +12,8 @@ from matplotlib.axis import Axis
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from groupmtl._report import label_text
-from groupmtl._typing import Ints
+from groupmtl._estimator.report import label_text
+from groupmtl._support.typing import Ints
 
 __all__ = ["coefficients", "convergence", "search_results", "sharing_gain", "task_affinity"]
 

@@ -9,7 +9,7 @@ from scipy.optimize import nnls
 from sklearn.metrics import adjusted_rand_score
 
 from groupmtl import IndependentRegressor, baselines
-from groupmtl._native import core
+from groupmtl._support.native import core
 from groupmtl.datasets import make_bigmtl_regression
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy import sparse
 
-from groupmtl._native import core
+from groupmtl._support.native import core
 
 STEPS = 5
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from core.calls import CALLS, Case, cases
-from groupmtl._native import core
-from groupmtl._threads import kernel_threads
+from groupmtl._support.native import core
+from groupmtl._support.threads import kernel_threads
 
 THREAD_CONTROLS = {"set_cancellation_check", "thread_limit", "set_thread_limit", "release_threads"}
 

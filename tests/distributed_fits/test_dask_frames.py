@@ -15,7 +15,7 @@ from common.cases import CLASSES, MAIN, assert_same_fit, every_classifier, fixed
 from distributed_fits.frames import FEATURES, lazy, table
 from groupmtl import HierarchicalRegressor, IndependentClassifier, IndependentRegressor, load
 from groupmtl._distributed import read_training, reduction
-from groupmtl._scoring import Given
+from groupmtl._input.raw import RawData
 from groupmtl.datasets import make_bigmtl_regression
 from groupmtl.model_selection import TaskKFold
 
@@ -114,7 +114,7 @@ def test_partitions_of_parquet_files_stay_matched(tmp_path):
 
 def test_folds_split_every_task_evenly_and_repeatably():
     frame = lazy(FRAME)
-    given = Given(frame[FEATURES], frame["y"], None, None)
+    given = RawData(frame[FEATURES], frame["y"], None, None)
     first, again, other = (read_training(ridge(random_state=seed), given, None)[1] for seed in (0, 0, 1))
     assert_array_equal(first.blocks, again.blocks)
     assert not np.array_equal(first.blocks, other.blocks)

@@ -8,11 +8,11 @@ from sklearn.model_selection import cross_val_score
 
 import groupmtl
 from groupmtl import AutoMTLClassifier, AutoMTLRegressor, HierarchicalRegressor, IndependentRegressor
-from groupmtl._blending import Contest
-from groupmtl._candidates import affordable_candidates
 from groupmtl._data import RowData
 from groupmtl._input import read_training
-from groupmtl._validation import Validation
+from groupmtl._models.candidates import affordable_candidates
+from groupmtl._selection.blending import Blender
+from groupmtl._selection.validation import Validation
 from groupmtl.datasets import make_bigmtl_regression
 from groupmtl.model_selection import TaskKFold
 from hierarchy.samples import coef_error, fit, mixed, rows_for
@@ -100,12 +100,12 @@ def test_of_equal_candidates_the_simpler_wins():
 def test_the_blend_is_convex_and_never_far_behind_the_best(seed, errors):
     rng, validation = np.random.RandomState(seed), Validation(dataset(DATA), 3, 0)
     truth = np.pad(np.column_stack([DATA.coef, DATA.intercept]), ((0, 1), (0, 0)))[None]
-    contest = Contest(validation, [[truth + size * rng.standard_normal(truth.shape)] * 3 for size in errors])
-    weights = contest.weigh(np.arange(len(errors)))
+    blender = Blender(validation, [[truth + size * rng.standard_normal(truth.shape)] * 3 for size in errors])
+    weights = blender.weigh(np.arange(len(errors)))
     assert weights.min() >= 0
     assert weights.sum() == pytest.approx(1)
-    singles = [contest.losses(single).sum() for single in np.eye(len(errors))]
-    assert contest.losses(weights).sum() < 1.2 * min(singles)
+    singles = [blender.losses(single).sum() for single in np.eye(len(errors))]
+    assert blender.losses(weights).sum() < 1.2 * min(singles)
 
 
 @pytest.mark.parametrize(

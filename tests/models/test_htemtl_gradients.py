@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from groupmtl._native import core
+from groupmtl._support.native import core
 from oracles import expression_cost, finite_differences, loss, low_rank_tasks, nuclear_norm, row_factors
 
 D, T, BETA = 4, 3, 0.2

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from groupmtl._data import RowData
+from groupmtl._data.problem import Setting
 from groupmtl._input import read_training
-from groupmtl._models import bilevel
-from groupmtl._native import core
-from groupmtl._problem import Setting
+from groupmtl._solvers import bilevel
+from groupmtl._support.native import core
 from groupmtl.kernels import spectral_ball_prox
 
 PLAIN = Setting(fit_intercept=False, standardize=False, share_mean=False)

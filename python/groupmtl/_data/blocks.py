@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from groupmtl._data.dataset import Dataset, Fold
-from groupmtl._folds import Rng
-from groupmtl._native import core
-from groupmtl._typing import Floats
+from groupmtl._data.folds import Rng
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats
 
 # Enough for halves and bootstrap samples to vary, within a fold's training rows too.
 BLOCKS_PER_FOLD = 4

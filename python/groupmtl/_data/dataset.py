@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from groupmtl._folds import Rng
-from groupmtl._native import core
-from groupmtl._problem import ModelSpace, Problem, Setting
-from groupmtl._typing import Floats
+from groupmtl._data.folds import Rng
+from groupmtl._data.problem import ModelSpace, Problem, Setting
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats
 
 # The ridge on the shared mean, and on an intercept that one class would send to infinity, in rows' worth.
 _WEAK_RIDGE = 0.1

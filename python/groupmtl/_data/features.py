@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from groupmtl._input.column_table import ColumnTable, OneHot
-from groupmtl._native import core
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats, Ints
 
 _READABLE = (np.float64, np.float32, np.int64, np.int32)
 

@@ -8,10 +8,10 @@ from scipy import sparse
 from groupmtl._data.blocks import BLOCKS_PER_FOLD, BlockData
 from groupmtl._data.dataset import Dataset, Fold
 from groupmtl._data.features import Features
-from groupmtl._folds import Rng, assign_folds
+from groupmtl._data.folds import Rng, assign_folds
 from groupmtl._input import Observations
-from groupmtl._native import core
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats, Ints
 
 # Gram matrices may always take this many numbers, and beyond it little more than the features do.
 _SMALL = 2e6

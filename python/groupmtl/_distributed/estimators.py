@@ -10,15 +10,15 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
-from groupmtl._capabilities import check_capability
 from groupmtl._data import BlockData, Dataset
 from groupmtl._distributed.partitions import check_layout, map_partitions, read_partition, summarize
 from groupmtl._distributed.reduction import Reduction, count_blocks, union_of_ids
 from groupmtl._distributed.survey import survey
+from groupmtl._estimator.lazy import is_lazy
 from groupmtl._input import Schema, listing
-from groupmtl._lazy import is_lazy
-from groupmtl._parameters import check_count
-from groupmtl._scoring import Given
+from groupmtl._input.raw import RawData
+from groupmtl._support.capabilities import check_capability
+from groupmtl._support.parameters import check_count
 
 
 def _check_supported(estimator: Any, held_out_is_lazy: bool) -> None:
@@ -35,7 +35,7 @@ def _check_supported(estimator: Any, held_out_is_lazy: bool) -> None:
         )
 
 
-def read_training(estimator: Any, given: Given, held_out: Given | None) -> tuple[Schema, BlockData]:
+def read_training(estimator: Any, given: RawData, held_out: RawData | None) -> tuple[Schema, BlockData]:
     _check_supported(estimator, held_out is None or is_lazy(held_out.X))
     name, cv = type(estimator).__name__, getattr(estimator, "cv", 5) if held_out is None else 5
     if not isinstance(cv, numbers.Integral):
@@ -60,7 +60,7 @@ def read_training(estimator: Any, given: Given, held_out: Given | None) -> tuple
 
 
 def read_held_out(
-    estimator: Any, schema: Schema, given: Given, like: Dataset
+    estimator: Any, schema: Schema, given: RawData, like: Dataset
 ) -> tuple[BlockData, np.ndarray]:
     """A validation set, and the ids in it that `schema` lacks."""
     _check_supported(estimator, held_out_is_lazy=True)
@@ -73,7 +73,7 @@ def read_held_out(
 def predict(estimator: Any, method: str, X: Any, task: Any, **options: Any) -> Any:
     """`method` on each partition: a lazy series, or a lazy frame where it gives several values for a row."""
     # A later fit must not change what is still to be computed.
-    model, given = copy.copy(estimator), Given(X, None, task, None)
+    model, given = copy.copy(estimator), RawData(X, None, task, None)
     schema = model._schema
     check_layout(schema, given, type(model).__name__)
     dtype = schema.classes.dtype if method == "predict" and is_classifier(model) else np.dtype(np.float64)
@@ -85,7 +85,7 @@ def predict(estimator: Any, method: str, X: Any, task: Any, **options: Any) -> A
             return pd.Series(values, index, dtype=dtype)
         return pd.DataFrame(values.reshape(len(index), len(columns)), index, columns, dtype=dtype)
 
-    def work(part: Given, _: int) -> Any:
+    def work(part: RawData, _: int) -> Any:
         values = getattr(model, method)(part.X, task=part.task, **options) if len(part.X) else nothing
         return wrap(values, part.X.index)
 
@@ -123,11 +123,11 @@ class _Errors:
         )
 
 
-def r2_score(estimator: Any, given: Given) -> float:
+def r2_score(estimator: Any, given: RawData) -> float:
     model, name = copy.copy(estimator), type(estimator).__name__
     check_layout(model._schema, given, name, scoring=True)
 
-    def work(part: Given, _: int) -> _Errors | None:
+    def work(part: RawData, _: int) -> _Errors | None:
         observed = read_partition(model._schema, part, name)
         if observed is None:
             return None

@@ -12,8 +12,8 @@ import pandas as pd
 from dask.delayed import delayed
 
 from groupmtl._input import Observations, Schema
-from groupmtl._scoring import Given
-from groupmtl._threads import kernel_threads
+from groupmtl._input.raw import RawData
+from groupmtl._support.threads import kernel_threads
 
 Result = TypeVar("Result")
 
@@ -25,7 +25,7 @@ def _is_lazy(data: Any) -> bool:
     return isinstance(data, dd.DataFrame | dd.Series)
 
 
-def blank_row(given: Given) -> Given:
+def blank_row(given: RawData) -> RawData:
     """One row of ones under the same column names. Reading it finds every mistake that is not in the values,
     before any partition is computed."""
     for name, data in given._asdict().items():
@@ -45,15 +45,15 @@ def blank_row(given: Given) -> Given:
             return pd.DataFrame(1.0, index=[0], columns=data.columns)
         return np.ones(1) if _is_lazy(data) else data
 
-    return Given(*map(blank, given))
+    return RawData(*map(blank, given))
 
 
-def check_layout(schema: Schema, given: Given, name: str, scoring: bool = False) -> None:
+def check_layout(schema: Schema, given: RawData, name: str, scoring: bool = False) -> None:
     X, y, task, weight = blank_row(given)
     replace(schema, levels={}).read(X, y, weight, task, name=name, scoring=scoring)
 
 
-def read_partition(schema: Schema, part: Given, name: str) -> Observations | None:
+def read_partition(schema: Schema, part: RawData, name: str) -> Observations | None:
     """None where no row counts. That is an error only if it holds of every partition."""
     X, y, task, weight = part
     weightless = isinstance(weight, pd.Series) and weight.notna().all() and (weight == 0).all()
@@ -66,7 +66,7 @@ class _OnPartition:
     """`work(part, number)`, as a function that Dask neither looks into nor mistakes for another. It would
     rebuild an estimator, which is a dataclass, from its parameters alone."""
 
-    def __init__(self, work: Callable[[Given, int], Any], given: Given) -> None:
+    def __init__(self, work: Callable[[RawData, int], Any], given: RawData) -> None:
         self._work, self._token = work, uuid.uuid4().hex
         self._lazy = [name for name, data in given._asdict().items() if _is_lazy(data)]
         self._scalars = given._replace(**dict.fromkeys(self._lazy))
@@ -86,18 +86,18 @@ class _OnPartition:
             raise kind(f"In partition {number}: {error}") from error
 
 
-def map_partitions(work: Callable[[Given, int], Any], given: Given, meta: Any) -> Any:
+def map_partitions(work: Callable[[RawData, int], Any], given: RawData, meta: Any) -> Any:
     """One expression over all the inputs, so that their common source is read once and their rows match."""
     lazy = filter(_is_lazy, given)
     return dd.map_partitions(_OnPartition(work, given), *lazy, meta=meta, enforce_metadata=False)
 
 
 def summarize(
-    work: Callable[[Given, int], Result | None], merge: Callable[[Result, Result], Result], given: Given
+    work: Callable[[RawData, int], Result | None], merge: Callable[[Result, Result], Result], given: RawData
 ) -> Result | None:
     """Merges the partitions' results in a tree, on the workers. None stands for no rows."""
 
-    def boxed(part: Given, number: int) -> pd.Series:
+    def boxed(part: RawData, number: int) -> pd.Series:
         result = work(part, number) if len(part.X) else None
         return pd.Series([] if result is None else [result], dtype=object)
 

@@ -7,14 +7,14 @@ import numpy as np
 from groupmtl._data import BlockData
 from groupmtl._data.blocks import BLOCKS_PER_FOLD
 from groupmtl._data.features import Features
+from groupmtl._data.folds import assign_folds
 from groupmtl._distributed.partitions import read_partition, summarize
-from groupmtl._folds import assign_folds
 from groupmtl._input import Observations, Schema
 from groupmtl._input.columns import factorize
+from groupmtl._input.raw import RawData
 from groupmtl._input.task_ids import join_ids
-from groupmtl._native import core
-from groupmtl._scoring import Given
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats, Ints
 
 # In bytes: several blocks per fold are a convenience, and one is a need.
 _AMPLE, _LARGEST = 1e8, 2e9
@@ -81,7 +81,7 @@ class Reduction:
     n_blocks: int = 1
     seed: int = 0
 
-    def run(self, given: Given) -> tuple[BlockData, np.ndarray]:
+    def run(self, given: RawData) -> tuple[BlockData, np.ndarray]:
         """The data, and the ids that the schema lacks. Their rows, if any, make one more task."""
         sums = summarize(self._reduce, _Sums.__add__, given)
         if sums is None:
@@ -92,7 +92,7 @@ class Reduction:
         blocks[block, task, i, j] = blocks[block, task, j, i] = sums.triangles
         return BlockData(blocks, self.origin, self.target_origin), sums.unseen
 
-    def _reduce(self, part: Given, number: int) -> _Sums | None:
+    def _reduce(self, part: RawData, number: int) -> _Sums | None:
         observed = read_partition(self.schema, part, self.name)
         if observed is None:
             return None

@@ -9,11 +9,11 @@ from groupmtl._distributed.partitions import blank_row, read_partition, summariz
 from groupmtl._input import Schema, read_training
 from groupmtl._input.columns import Coded, factorize
 from groupmtl._input.features import _MAX_LEVELS, _check_complete, _is_text, check_levels
+from groupmtl._input.raw import RawData
 from groupmtl._input.schema import _check_usable
 from groupmtl._input.table import Table
 from groupmtl._input.task_ids import join_ids, read_ids
-from groupmtl._scoring import Given
-from groupmtl._typing import Floats
+from groupmtl._support.typing import Floats
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _numeric_positions(schema: Schema) -> np.ndarray:
     return schema.coef_positions(numeric, "X")
 
 
-def _take_census(outline: Schema, part: Given, name: str) -> _Census:
+def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
     table, texts = Table(part.X), {}
     for at in range(table.shape[1]):
         if at != outline.task_column and _is_text(column := table.column(at)):
@@ -95,7 +95,7 @@ def _take_census(outline: Schema, part: Given, name: str) -> _Census:
     return _Census(_Tally(schema.tasks, data.task_rows), texts, center)
 
 
-def survey(given: Given, task_column: str | int | None, name: str) -> tuple[Schema, Floats, float]:
+def survey(given: RawData, task_column: str | int | None, name: str) -> tuple[Schema, Floats, float]:
     """The schema, and origins for the features and the target."""
     X, y, task, weight = blank_row(given)
     outline, _ = read_training(X, y, weight, task, task_column=task_column, classify=False, name=name)

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import bdtr, betainc, betaln, comb, gammaln
 
 from groupmtl._groups.geometry import group_means, k_means, nearest, principal_axes, renumber, unit_rows
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 _LEVEL = 0.002  # bound on the chance that one Gaussian cloud passes for two clusters
 _PAIR_LEVEL = 0.02  # the same for two clusters among several, once there are known to be clusters

@@ -19,7 +19,7 @@ from groupmtl._groups.subspaces import (
     squared_cosines,
     whitened_embeddings,
 )
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 _SAMPLE = 320
 _FEWEST_TASKS = 4  # two groups of two

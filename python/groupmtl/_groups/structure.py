@@ -7,7 +7,7 @@ import numpy as np
 from groupmtl._fitted import Model
 from groupmtl._groups.geometry import principal_axes, renumber
 from groupmtl._groups.partition import TaskCloud
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 
 def task_points(slopes: Floats, spread: Floats) -> Floats:

@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from groupmtl._groups.geometry import indicator, k_means, principal_axes, renumber, unit_rows
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 SIGNIFICANT = 5.0  # standard deviations above the null, which pays for taking the best embedding
 _PAIR_SIGNIFICANT = 1.8  # the same for keeping two groups apart, once there are known to be groups

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.problem import ModelSpace, Setting
 from groupmtl._hierarchy.covariance import FLAT, LEAST_NOISE, MEANS, NOISE, OFFSETS, SLOPES, Frame
 from groupmtl._hierarchy.marginal import Belief
 from groupmtl._hierarchy.tasks import Tasks, tasks_from_rows
-from groupmtl._problem import ModelSpace, Setting
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 _FLAT_LOG_VARIANCE = 9.0
 # Where rows can be fitted exactly the noise falls to its floor, and rounding errors grow by the inverse.

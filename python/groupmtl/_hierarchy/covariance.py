@@ -18,7 +18,7 @@ from scipy.optimize import Bounds, minimize
 
 from groupmtl._hierarchy.marginal import Belief, Prior
 from groupmtl._hierarchy.tasks import Tasks
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 NOISE, OFFSETS, SLOPES, MEANS, FLAT = range(5)  # the kinds of variance
 LEAST_NOISE = 1e-9  # of the target's variance; sums of squares hold too few digits for less

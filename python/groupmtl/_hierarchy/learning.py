@@ -11,7 +11,7 @@ from groupmtl._hierarchy.mixture import Group, Stage, memberships
 from groupmtl._hierarchy.proposals import SMALLEST_GROUP, propose_groups
 from groupmtl._hierarchy.task_scales import ScalePrior, learn_scales
 from groupmtl._hierarchy.tasks import Tasks
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 # The prior is learned from at most this many tasks. Its variances are then known to a few percent, and more
 # tasks would hardly change a prediction. The mean and the posteriors use them all.

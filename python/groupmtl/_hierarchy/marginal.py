@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from groupmtl._native import core
-from groupmtl._typing import Floats
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from groupmtl._hierarchy.marginal import Belief, Prior
 from groupmtl._hierarchy.task_scales import OwnScales, ScalePrior
 from groupmtl._hierarchy.tasks import Tasks
-from groupmtl._typing import Floats
+from groupmtl._support.typing import Floats
 
 
 @dataclass(frozen=True)

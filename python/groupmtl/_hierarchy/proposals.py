@@ -10,7 +10,7 @@ from groupmtl._groups.geometry import k_means
 from groupmtl._groups.partition import TaskCloud
 from groupmtl._hierarchy.marginal import Belief, Prior
 from groupmtl._hierarchy.tasks import Tasks
-from groupmtl._typing import Ints
+from groupmtl._support.typing import Ints
 
 SMALLEST_GROUP = 4
 _EM_STEPS = 4

@@ -15,8 +15,8 @@ from scipy.special import digamma, gammaln
 from groupmtl._hierarchy.covariance import LEAST_NOISE, WORTHWHILE
 from groupmtl._hierarchy.marginal import Belief
 from groupmtl._hierarchy.tasks import Tasks
-from groupmtl._native import core
-from groupmtl._typing import Floats
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats
 
 _GRID = np.linspace(-5.0, 5.0, 21)
 _TAIL_FREEDOM = 4.0

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from groupmtl._hierarchy.marginal import Marginal, Prior
-from groupmtl._native import core
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats, Ints
 
 _MOST_EXPANSIONS = 200
 # Of its own diagonal, added to each task's moments. It outweighs their rounding errors, so that they are

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 _BLOCK_CELLS = 1 << 20
 

@@ -11,7 +11,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from groupmtl._typing import Ints
+from groupmtl._support.typing import Ints
 
 _TEXT_CHUNK = 1 << 16
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from groupmtl._input.column_table import ColumnTable, OneHot
 from groupmtl._input.columns import Coded, Column, factorize, is_missing, listing, locate
 from groupmtl._input.table import Table
-from groupmtl._typing import Ints
+from groupmtl._support.typing import Ints
 
 Levels = dict[int, np.ndarray]  # by position in X, the levels of each one-hot encoded column
 

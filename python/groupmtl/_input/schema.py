@@ -13,7 +13,7 @@ from groupmtl._input.features import read_features
 from groupmtl._input.table import Table, find_column
 from groupmtl._input.targets import TargetTable, read_weights
 from groupmtl._input.task_ids import join_ids, number_tasks, read_ids
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 
 @dataclass(frozen=True)

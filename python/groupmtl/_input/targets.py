@@ -18,7 +18,7 @@ from groupmtl._input.columns import (
     typed,
 )
 from groupmtl._input.features import as_numbers, check_finite
-from groupmtl._typing import Floats, Ints
+from groupmtl._support.typing import Floats, Ints
 
 _MISSING_TARGET = "Drop those rows: only a two-dimensional y may have holes."
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from groupmtl._input.columns import Coded, Column, as_column, factorize, listing, locate, objects, typed
 from groupmtl._input.table import Table
-from groupmtl._typing import Ints
+from groupmtl._support.typing import Ints
 
 
 def read_ids(table: Table, position: int | None, task: Any) -> Coded | None:

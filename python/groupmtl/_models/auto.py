@@ -10,26 +10,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
-from groupmtl._base import Estimator
-from groupmtl._blending import Contest
-from groupmtl._candidates import affordable_candidates, objection, simplicity
-from groupmtl._capabilities import estimator_classes
 from groupmtl._data import Dataset, Fold, RowData
+from groupmtl._estimator.base import Estimator
+from groupmtl._estimator.intervals import Intervals, expected_losses, predictive_variances, slope_errors
+from groupmtl._estimator.predicting import Classifier
+from groupmtl._estimator.report import choices_text, text_table
 from groupmtl._fitted import Fitted, Model
 from groupmtl._hierarchy.mixture import clipped_mean
 from groupmtl._input import Observations, Schema
-from groupmtl._intervals import Intervals, expected_losses, predictive_variances, slope_errors
 from groupmtl._models.bigmtl import BiGMTL
+from groupmtl._models.candidates import affordable_candidates, objection, simplicity
 from groupmtl._models.hierarchical import Hierarchical
 from groupmtl._models.independent import Independent
 from groupmtl._models.trace_norm import GroupTraceNorm
-from groupmtl._parameters import Params, check_count, check_number, is_auto
-from groupmtl._predicting import Classifier
-from groupmtl._progress import ProgressBar
-from groupmtl._report import choices_text, text_table
-from groupmtl._threads import run_jobs
-from groupmtl._typing import Floats
-from groupmtl._validation import Validation
+from groupmtl._selection.blending import Blender
+from groupmtl._selection.validation import Validation
+from groupmtl._support.capabilities import estimator_classes
+from groupmtl._support.parameters import Params, check_count, check_number, is_auto
+from groupmtl._support.progress import ProgressBar
+from groupmtl._support.threads import run_jobs
+from groupmtl._support.typing import Floats
 
 # These hold for the whole comparison, whatever a candidate has.
 _COMMON = (
@@ -202,18 +202,18 @@ class AutoMTL(Estimator):
         members, on_folds = [each.member for each in entries], [each.on_folds for each in entries]
         names = np.array([each._name for each in candidates])
         order = np.argsort([simplicity(name) for name in names[:n_entrants]], kind="stable")
-        contest, singles = Contest(shared, on_folds), np.eye(len(candidates))
-        weights = contest.weigh(order)
-        scores = np.array([contest.scores(single) for single in singles[:n_entrants]])
+        blender, singles = Blender(shared, on_folds), np.eye(len(candidates))
+        weights = blender.weigh(order)
+        scores = np.array([blender.scores(single) for single in singles[:n_entrants]])
         alone = singles[next(at for at, each in enumerate(candidates) if _is_alone(each))]
         state = {
             "name": names,
             "weight": weights,
-            "score": np.array(contest.scores(weights).mean() if scores.size else np.nan),
-            "sharing_gain": contest.gains(weights, alone, data.n_tasks),
+            "score": np.array(blender.scores(weights).mean() if scores.size else np.nan),
+            "sharing_gain": blender.gains(weights, alone, data.n_tasks),
         }
         if not data.n_classes:
-            state |= _interval_state(contest, weights, entries, data.n_tasks)
+            state |= _interval_state(blender, weights, entries, data.n_tasks)
         heaviest = members[int(weights.argmax())]
         solutions = [replace(each, state=_groups_of(each.state)) for each in heaviest.solutions]
         return replace(
@@ -289,18 +289,18 @@ def _is_alone(candidate: Estimator) -> bool:
 
 
 def _interval_state(
-    contest: Contest, weights: Floats, entries: list[_Entry], n_tasks: int
+    blender: Blender, weights: Floats, entries: list[_Entry], n_tasks: int
 ) -> dict[str, np.ndarray]:
     """The hierarchical member's variances shrink by as much as the blend validates better, but not below the
     blend's validation errors. Without that member, a task's variance is its validation error, drawn toward
     that of all tasks."""
-    losses, rows = contest.losses(weights), contest.rows
+    losses, rows = blender.losses(weights), blender.rows
     if not rows.size:
         return {"variance_ratio": np.array(1.0), "variances": np.zeros(n_tasks + 1)}
     for entry, single in zip(entries, np.eye(len(entries)), strict=True):
         if entry.foreseen:
             counts, ours, theirs = (
-                each.sum(axis=0)[:n_tasks] for each in (rows, losses, contest.losses(single))
+                each.sum(axis=0)[:n_tasks] for each in (rows, losses, blender.losses(single))
             )
             if not min(ours.sum(), theirs.sum()) > 0:
                 return {"variance_ratio": np.array(1.0)}
@@ -309,7 +309,7 @@ def _interval_state(
     pooled = losses.sum() / rows.sum()
     own = (losses.sum(axis=0) + _POOLED_ROWS * pooled) / (rows.sum(axis=0) + _POOLED_ROWS)
     # A task's own rows helped to fit the population model, so this errs on the narrow side with few tasks.
-    unseen = max(contest.population_losses(weights).sum() / rows.sum(), pooled)
+    unseen = max(blender.population_losses(weights).sum() / rows.sum(), pooled)
     return {"variances": np.maximum(np.append(own[:n_tasks], unseen), 0.0)}
 
 

@@ -13,22 +13,22 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from groupmtl._data import Dataset, Fold
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._estimator.penalized import Sharing
+from groupmtl._estimator.predicting import Classifier, Regressor
 from groupmtl._fitted import Model
 from groupmtl._groups.geometry import indicator
 from groupmtl._groups.partition import TaskCloud
 from groupmtl._groups.structure import ModelStructure, task_points
 from groupmtl._input import Schema
-from groupmtl._models import bilevel
 from groupmtl._models.trace_norm import solve_trace_norm, trace_norm_ladder
-from groupmtl._parameters import Params, Strength, check_choice, check_count, check_number, is_number
-from groupmtl._penalized import Sharing
-from groupmtl._predicting import Classifier, Regressor
-from groupmtl._problem import Problem, Solution
-from groupmtl._scales import Scales, singular_values
-from groupmtl._search import Ladder
-from groupmtl._tuning import Tuning
-from groupmtl._typing import Floats
-from groupmtl._validation import Validation
+from groupmtl._selection.scales import Scales, singular_values
+from groupmtl._selection.search import Ladder
+from groupmtl._selection.tuning import Tuning
+from groupmtl._selection.validation import Validation
+from groupmtl._solvers import bilevel
+from groupmtl._support.parameters import Params, Strength, check_choice, check_count, check_number, is_number
+from groupmtl._support.typing import Floats
 
 _ROUND_STEPS = 20  # outer steps before spare groups are merged, and again after
 _SMOOTHING = 0.04  # of the largest singular value of W

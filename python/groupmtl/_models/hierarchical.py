@@ -13,8 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from groupmtl._base import Estimator
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.problem import Setting, Solution
+from groupmtl._estimator.base import Estimator
+from groupmtl._estimator.intervals import Intervals, coordinates_of
+from groupmtl._estimator.predicting import Classifier
+from groupmtl._estimator.report import text_table
 from groupmtl._fitted import Model
 from groupmtl._hierarchy.coordinates import Coordinates
 from groupmtl._hierarchy.covariance import Effort
@@ -22,14 +26,10 @@ from groupmtl._hierarchy.learning import Learned, learn
 from groupmtl._hierarchy.mixture import Group, Stage, explain
 from groupmtl._hierarchy.tasks import Tasks
 from groupmtl._input import Schema, listing
-from groupmtl._intervals import Intervals, coordinates_of
-from groupmtl._parameters import Params, check_count, check_number, is_auto
-from groupmtl._predicting import Classifier
-from groupmtl._problem import Setting, Solution
-from groupmtl._progress import ProgressBar
-from groupmtl._report import text_table
-from groupmtl._typing import Floats
-from groupmtl._validation import Validation
+from groupmtl._selection.validation import Validation
+from groupmtl._support.parameters import Params, check_count, check_number, is_auto
+from groupmtl._support.progress import ProgressBar
+from groupmtl._support.typing import Floats
 
 # Below this ratio between the features' spreads, standardising makes no difference worth a comparison.
 _ALIKE = 1.5

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from groupmtl._models import htemtl_solvers as solvers
-from groupmtl._parameters import Params, Strength, check_choice, check_count, check_strength
-from groupmtl._penalized import Sharing
-from groupmtl._predicting import Classifier, Regressor
-from groupmtl._problem import Problem, Solution
-from groupmtl._scales import Scales
-from groupmtl._search import Ladder
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._estimator.penalized import Sharing
+from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._selection.scales import Scales
+from groupmtl._selection.search import Ladder
+from groupmtl._solvers import htemtl as solvers
+from groupmtl._support.parameters import Params, Strength, check_choice, check_count, check_strength
 
 # The largest dense Z or L: 800 MB to hold, and for the paper's solvers an SVD of seconds at every step.
 _LARGEST_LAYER, _LARGEST_DENSE_SOLVE = 10_000, 2_000

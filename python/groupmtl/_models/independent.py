@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._estimator.new_tasks import fit_alone
+from groupmtl._estimator.penalized import Penalized
+from groupmtl._estimator.predicting import Classifier, Regressor
 from groupmtl._fitted import Model
-from groupmtl._new_tasks import fit_alone
-from groupmtl._parameters import Params, Strength, is_auto
-from groupmtl._penalized import Penalized
-from groupmtl._predicting import Classifier, Regressor
-from groupmtl._problem import Problem, Solution
-from groupmtl._ridge import ridge_ladder, solve_ridge
-from groupmtl._scales import Scales
-from groupmtl._search import Ladder
-from groupmtl._typing import Floats
+from groupmtl._selection.scales import Scales, ridge_ladder
+from groupmtl._selection.search import Ladder
+from groupmtl._solvers.ridge import solve_ridge
+from groupmtl._support.parameters import Params, Strength, is_auto
+from groupmtl._support.typing import Floats
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

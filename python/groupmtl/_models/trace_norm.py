@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._estimator.penalized import Penalized, Sharing
+from groupmtl._estimator.predicting import Classifier, Regressor
 from groupmtl._fitted import Model
 from groupmtl._input import Schema, listing
 from groupmtl._input.columns import has_own_index, keyed_by_index
-from groupmtl._native import core
-from groupmtl._parameters import Params, Strength, check_number
-from groupmtl._penalized import Penalized, Sharing
-from groupmtl._predicting import Classifier, Regressor
-from groupmtl._problem import Problem, Solution
-from groupmtl._scales import Scales
-from groupmtl._search import Ladder
-from groupmtl._typing import Floats, Ints
+from groupmtl._selection.scales import Scales
+from groupmtl._selection.search import Ladder
+from groupmtl._support.native import core
+from groupmtl._support.parameters import Params, Strength, check_number
+from groupmtl._support.typing import Floats, Ints
 
 # The gap that is enough to compare strengths.
 _SEARCH_GAP = 1e-4

@@ -8,13 +8,13 @@ from typing import Any
 from sklearn import model_selection as sklearn_selection
 
 from groupmtl import model_selection
-from groupmtl._capabilities import estimator_classes
-from groupmtl._evaluation import TaskScorer
+from groupmtl._data.problem import ModelSpace, Setting, Solution
 from groupmtl._fitted import Fitted, FittedAttributes, Model
 from groupmtl._input import Schema
-from groupmtl._problem import ModelSpace, Setting, Solution
+from groupmtl._selection.evaluation import TaskScorer
 from groupmtl._storage import archive
 from groupmtl._storage.values import Decoder, Encoder, Unstorable
+from groupmtl._support.capabilities import estimator_classes
 
 # The names on the left, and the classes' field names, are the format. A class may move or be renamed. A new
 # field needs a default, so that earlier files still open.

@@ -6,12 +6,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from groupmtl._parameters import Params, check_strength, is_auto
-from groupmtl._penalized import Sharing
-from groupmtl._problem import Problem, Solution
-from groupmtl._scales import Scales, ridge_fit
-from groupmtl._search import Ladder
-from groupmtl._typing import Floats
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._estimator.penalized import Sharing
+from groupmtl._selection.scales import Scales, ridge_fit
+from groupmtl._selection.search import Ladder
+from groupmtl._support.parameters import Params, check_strength, is_auto
+from groupmtl._support.typing import Floats
 from groupmtl.baselines._objective import Objective
 
 # A fit that is only compared stops here, converged or not.

@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 import numpy as np
 
-from groupmtl._problem import Problem
-from groupmtl._typing import Floats
+from groupmtl._data.problem import Problem
+from groupmtl._support.typing import Floats
 from groupmtl.baselines._objective import Evaluation, Objective, floored, squared_norm
 
 # Steps between renewals of the preconditioner, and of the Hessians within it where they change.

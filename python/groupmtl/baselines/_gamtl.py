@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from groupmtl._parameters import Params, Strength, check_number
-from groupmtl._predicting import Classifier, Regressor
-from groupmtl._problem import Problem
-from groupmtl._scales import Scales
-from groupmtl._search import Ladder
-from groupmtl._typing import Floats
+from groupmtl._data.problem import Problem
+from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._selection.scales import Scales
+from groupmtl._selection.search import Ladder
+from groupmtl._support.parameters import Params, Strength, check_number
+from groupmtl._support.typing import Floats
 from groupmtl.baselines._baseline import Baseline, Pilot, path
 from groupmtl.baselines._objective import (
     Evaluation,

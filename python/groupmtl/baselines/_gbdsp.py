@@ -14,13 +14,13 @@ import numpy as np
 from scipy.linalg import eigh, qr
 from scipy.spatial.distance import cdist
 
-from groupmtl._native import core
-from groupmtl._parameters import Params, Strength
-from groupmtl._predicting import Classifier, Regressor
-from groupmtl._problem import Problem, Solution
-from groupmtl._scales import Scales
-from groupmtl._search import Ladder
-from groupmtl._typing import Floats
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._selection.scales import Scales
+from groupmtl._selection.search import Ladder
+from groupmtl._support.native import core
+from groupmtl._support.parameters import Params, Strength
+from groupmtl._support.typing import Floats
 from groupmtl.baselines._baseline import Baseline, Pilot, path
 from groupmtl.baselines._factored import FactoredObjective
 from groupmtl.baselines._objective import Objective, squared_norm

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from groupmtl._problem import Problem, Solution
-from groupmtl._typing import Floats
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._support.typing import Floats
 from groupmtl.baselines._baseline import neutral_ridge
 from groupmtl.baselines._objective import Metric, Objective, ridge_metric, squared_norm
 

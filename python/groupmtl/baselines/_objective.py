@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from groupmtl._native import core
-from groupmtl._problem import Problem, Solution
-from groupmtl._typing import Floats
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats
 
 Evaluation = tuple[float, list[Floats]]
 # Task t's block is ridge[t] I + sum_l mix[l, t] shapes[l]; see cpp/penalties/penalty.hpp.

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import svd
 
-from groupmtl._typing import Floats
+from groupmtl._support.typing import Floats
 from groupmtl.kernels import _matrix
 
 

@@ -1,7 +1,7 @@
 """The problem plus a ridge plus a function of W's singular values."""
 
-from groupmtl._problem import Problem
-from groupmtl._typing import Floats
+from groupmtl._data.problem import Problem
+from groupmtl._support.typing import Floats
 from groupmtl.baselines._multipliers import (
     Multipliers,
     Rule,

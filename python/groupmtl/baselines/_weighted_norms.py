@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from groupmtl._native import core
-from groupmtl._typing import Floats
+from groupmtl._support.native import core
+from groupmtl._support.typing import Floats
 
 
 class WeightedNorms:

@@ -1,0 +1,48 @@
+"""Folds that split within each task."""
+
+import numpy as np
+
+from groupmtl._support.typing import Ints
+
+Rng = np.random.RandomState | np.random.Generator
+
+
+def stable_order(key: Ints) -> Ints:
+    """Stable argsort of non-negative integers. NumPy sorts 16-bit keys by radix, in linear time."""
+    return np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
+
+
+def order_within(cell: Ints, rng: Rng | None) -> Ints:
+    """Positions sorted by cell; within a cell at random, or in their given order without `rng`."""
+    if rng is None:
+        return stable_order(cell)
+    shuffled = rng.permutation(len(cell))
+    return shuffled[stable_order(cell[shuffled])]
+
+
+def cells(task: Ints, strata: Ints | None) -> Ints:
+    """One number for each pair of task and stratum, ordered by task."""
+    if strata is None:
+        return task
+    return task.astype(np.int64) * (int(strata.max(initial=0)) + 1) + strata.astype(np.int64)
+
+
+def assign_folds(task: Ints, n_folds: int, rng: Rng | None, strata: Ints | None = None) -> Ints:
+    """The fold in which each observation is held out; -1 for the only observation of a task.
+
+    Observations are ordered by task and stratum, and dealt to the folds like cards. The deal carries on
+    from one task to the next, so fold sizes differ by at most one in each stratum of a task, in each task
+    and overall, and every training set holds every task. Some folds stay empty when there are fewer
+    observations to deal than folds. Without `rng`, a fold takes consecutive rows of each stratum.
+    """
+    cell = cells(task, strata)
+    order = order_within(cell, rng)
+    alone = np.bincount(task) == 1
+    if alone.any():
+        order = order[~alone[task[order]]]
+    folds = np.full(len(task), -1, dtype=np.min_scalar_type(-n_folds))
+    dealt = np.tile(np.arange(n_folds, dtype=folds.dtype), len(order) // n_folds + 1)[: len(order)]
+    if rng is None:
+        dealt = dealt[np.lexsort((dealt, cell[order]))]
+    folds[order] = dealt
+    return folds

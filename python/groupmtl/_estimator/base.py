@@ -1,0 +1,153 @@
+"""What every estimator shares: the parameters, and the way from user input to a fitted model."""
+
+import numbers
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+
+from groupmtl._data import Dataset, RowData
+from groupmtl._estimator.groups import TaskGroups
+from groupmtl._estimator.lazy import distributed, is_lazy
+from groupmtl._estimator.new_tasks import NewTasks
+from groupmtl._estimator.report import Reporting
+from groupmtl._fitted import Fitted, Model
+from groupmtl._input import Observations, Schema, listing, read_training
+from groupmtl._input.raw import RawData
+from groupmtl._input.units import check_common_unit
+from groupmtl._selection.scoring import make_score
+from groupmtl._selection.validation import Validation
+from groupmtl._storage import Storable
+from groupmtl._support.capabilities import CAPABILITIES, check_capability
+from groupmtl._support.parameters import check_choice
+from groupmtl._support.threads import kernel_threads
+
+
+# The fields of these dataclasses become the keyword-only parameters that scikit-learn inspects, so a model
+# declares only its own.
+@dataclass(kw_only=True, repr=False, eq=False)
+class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
+    task_column: str | int | None = None
+    fit_intercept: bool = True
+    share_mean: bool | str = "auto"
+    standardize: bool | str = "auto"
+    unknown_task: str = "warn"
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: int = 0
+
+    # The model's row in the table of capabilities.
+    _name: ClassVar[str]
+    # Whether a task with much larger targets would swamp the others.
+    _needs_common_unit: ClassVar[bool] = True
+
+    @abstractmethod
+    def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
+        """Fits, without changing `self`."""
+
+    def _check_params(self) -> None:
+        check_choice("fit_intercept", self.fit_intercept, True, False)
+        check_choice("share_mean", self.share_mean, "auto", True, False)
+        check_choice("standardize", self.standardize, "auto", True, False)
+        check_choice("unknown_task", self.unknown_task, "warn", "error", "ignore")
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, numbers.Integral) or self.n_jobs == 0):
+            raise ValueError(f"n_jobs must be None or an integer other than 0, not {self.n_jobs!r}.")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        task: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        task_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit one linear model per task.
+
+        A row's task comes from `task_column`, from `task`, or from the columns of a two-dimensional `y`,
+        in which NaN marks a missing target. Sample weights are frequencies. With `X_val` and `y_val`, a
+        search compares its candidates on them in place of `cv`, and the model is fitted on `X` alone.
+        """
+        self._check_params()
+        if (X_val is None) != (y_val is None) or (
+            X_val is None and not (task_val is sample_weight_val is None)
+        ):
+            raise ValueError("A validation set needs both X_val and y_val.")
+        training = RawData(X, y, task, sample_weight)
+        held_out = None if X_val is None else RawData(X_val, y_val, task_val, sample_weight_val)
+        with kernel_threads(self.n_jobs):
+            schema, validation = self._read_training(training, held_out)
+            if held_out is not None:
+                validation.held_out, unseen = self._read_held_out(schema, held_out, validation.data)
+                self._report_unknown_tasks(unseen)
+            validation.score = make_score(self, schema, held_out or training)
+            return self._finish(schema, self._fit_data(validation.data, validation, schema))
+
+    def _read_training(self, given: RawData, held_out: RawData | None) -> tuple[Schema, Validation]:
+        cv = 5 if (chosen := getattr(self, "cv", None)) is None else chosen
+        if is_lazy(given.X):
+            schema, blocks = distributed().read_training(self, given, held_out)
+            return schema, Validation(blocks, cv, self.random_state)
+        X, y, task, weight = given
+        name = type(self).__name__
+        schema, observed = read_training(
+            X, y, weight, task, task_column=self.task_column, classify=is_classifier(self), name=name
+        )
+        features, codes = observed.features, observed.task
+        check_capability(self._name, len(schema.tasks), features.shape[1], sparse.issparse(features))
+        validation = Validation(self._dataset(schema, observed), cv, self.random_state)
+        if schema.wide and schema.classes is None and self._needs_common_unit:
+            check_common_unit(schema.tasks, observed)
+        validation.reports_unseen = self.unknown_task != "ignore"
+        validation.split_arguments = lambda: (X, y, None if schema.wide else schema.tasks[codes])
+        return schema, validation
+
+    def _read_held_out(self, schema: Schema, given: RawData, training: Dataset) -> tuple[Dataset, np.ndarray]:
+        """The validation set, and its ids that the training data lacks."""
+        if is_lazy(given.X):
+            return distributed().read_held_out(self, schema, given, training)
+        observed = schema.read(given.X, given.y, given.sample_weight, given.task, name=type(self).__name__)
+        return self._dataset(schema, observed), observed.unseen
+
+    def _dataset(self, schema: Schema, observed: Observations) -> RowData:
+        """Unseen tasks become one more, which the population model scores."""
+        n_tasks = len(schema.tasks) + (len(observed.unseen) > 0)
+        n_classes = 0 if schema.classes is None else len(schema.classes)
+        return RowData.read(observed, n_tasks, n_classes, centered=self.fit_intercept)
+
+    def _finish(self, schema: Schema, model: Model) -> Self:
+        if not np.isfinite(model.coefficients).all():
+            raise ValueError("The coefficients overflowed. Rescale the features or the target.")
+        if not all(solution.converged for solution in model.solutions):
+            scaling = "" if model.setting.standardize else ", or set standardize=True"
+            message = f"{type(self).__name__} did not converge. Raise max_iter or tol{scaling}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        self._fitted = Fitted(schema, model)
+        return self
+
+    def _report_unknown_tasks(self, unseen: np.ndarray) -> None:
+        if not len(unseen) or self.unknown_task == "ignore":
+            return
+        found = f"Task {listing(unseen)} was not seen in fit"
+        splitter = "TaskKFold, with the ids as groups"
+        if self.task_column is not None:
+            splitter = f"TaskKFold(task_column={self.task_column!r})"
+        mend = f"To keep every task in every training fold, split with {splitter}; add_tasks fits new tasks."
+        if self.unknown_task == "error":
+            raise ValueError(f"{found}, and unknown_task='error'. {mend}")
+        warnings.warn(f"{found}, so it gets the population model. {mend}", stacklevel=4)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = CAPABILITIES[self._name].sparse
+        tags.target_tags.multi_output = True
+        return tags

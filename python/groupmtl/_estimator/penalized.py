@@ -1,0 +1,188 @@
+"""Models that minimise the loss plus a penalty whose strengths can be searched.
+
+A new one gives `_strengths`, `_ladder` and `_solve`.
+"""
+
+import copy
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from groupmtl._data import Dataset
+from groupmtl._data.problem import Problem, Setting, Solution
+from groupmtl._estimator.base import Estimator
+from groupmtl._estimator.new_tasks import residual_variance
+from groupmtl._fitted import Model
+from groupmtl._input import Schema
+from groupmtl._selection.scales import Scales
+from groupmtl._selection.search import Ladder
+from groupmtl._selection.tuning import Tuning
+from groupmtl._selection.validation import Validation, negative_loss
+from groupmtl._support.parameters import (
+    Params,
+    check_choice,
+    check_count,
+    check_number,
+    check_strength,
+    is_auto,
+)
+from groupmtl._support.typing import Floats
+
+# Comparing candidates needs fewer digits than the final fit.
+_SEARCH_TOL = 1e-5
+# Values of intercept_penalty, in rows' worth. Without a search it is one row.
+_INTERCEPT_ROWS = Ladder(np.array([0.001, 0.01, 0.1, 1, 3, 10, 30, 100, 1000]), start=3)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Penalized(Estimator):
+    loss_reduction: str = "sum"
+    cv: Any = 5
+    scoring: Any = None
+    tol: float = 1e-7
+    max_iter: int = 5000
+    warm_start: bool = False
+
+    # Whether the path runs from weak to strong.
+    _path_ascends: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def _strengths(self) -> tuple[str, ...]:
+        """Their names, in the order that their ranges depend on each other. The last is the path."""
+
+    @abstractmethod
+    def _ladder(self, name: str, scales: Scales, earlier: Params) -> Ladder:
+        """The range of a strength left at "auto", given the choices before it."""
+
+    @abstractmethod
+    def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
+        """`final` is false for the fits that a search compares."""
+
+    def _solve_all(
+        self,
+        data: Dataset,
+        problems: list[Problem],
+        params: Params,
+        starts: list[Solution] | None,
+        final: bool,
+    ) -> list[Solution]:
+        """Each class on its own. A model that ties them, or that splits the data, overrides this."""
+        return [
+            self._solve(each, params, starts[i] if starts else None, final) for i, each in enumerate(problems)
+        ]
+
+    def _bound_to(self, schema: Schema) -> "Penalized":
+        """The unfitted copy that does the work, and that travels to a search's workers. A model whose
+        parameters name tasks or columns resolves them here."""
+        worker = copy.copy(self)
+        worker.__dict__.pop("_fitted", None)
+        worker.cv = worker.scoring = None
+        return worker
+
+    def _tolerance(self, final: bool) -> float:
+        return self.tol if final else max(self.tol, _SEARCH_TOL)
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_choice("loss_reduction", self.loss_reduction, "sum", "mean")
+        check_choice("warm_start", self.warm_start, True, False)
+        check_number("tol", self.tol)
+        check_count("max_iter", self.max_iter)
+        for name in self._strengths:
+            check_strength(name, getattr(self, name))
+
+    def _switches(self, data: Dataset) -> dict[str, Ladder]:
+        """The choices besides the strengths. Each starts at the value it has without a search."""
+        ladders = {}
+        for name in ("share_mean", "standardize"):
+            value = getattr(self, name)
+            ladders[name] = (
+                Ladder([False, True], int(self.fit_intercept)) if is_auto(value) else Ladder([bool(value)])
+            )
+        return ladders
+
+    def _setting(self, params: Params) -> Setting:
+        penalty = float(params.get("intercept_penalty", 0.0))
+        return Setting(
+            bool(self.fit_intercept),
+            params["standardize"],
+            params["share_mean"],
+            self.loss_reduction,
+            penalty,
+        )
+
+    def _coefficients(self, problems: list[Problem], solutions: list[Solution]) -> Floats:
+        """The population model is the mean of the tasks that have rows. Those without get it too."""
+        coefficients = []
+        for problem, solution in zip(problems, solutions, strict=True):
+            total, has_rows = solution.point + solution.point[-1], problem.task_rows > 0
+            total[np.append(~has_rows, True)] = has_rows @ total[:-1] / has_rows.sum()
+            coefficients.append(problem.space.to_user_units(total))
+        return np.array(coefficients)
+
+    def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
+        worker = self._bound_to(schema)
+        params, trials = Tuning(worker, data, validation).choose()
+        return self._fit_at(worker, params, trials, data, validation, schema)
+
+    def _fit_at(
+        self,
+        worker: "Penalized",
+        params: Params,
+        trials: dict[str, np.ndarray],
+        data: Dataset,
+        validation: Validation,
+        schema: Schema,
+    ) -> Model:
+        setting = self._setting(params)
+        problems = data.problems(setting)
+        solutions = worker._solve_all(data, problems, params, self._warm_starts(problems, schema), final=True)
+        coefficients = worker._coefficients(problems, solutions)
+        return Model(
+            coefficients,
+            params,
+            setting,
+            problems[0].space,
+            solutions,
+            data.task_rows,
+            data.moments.spread,
+            trials,
+            residual_variance(data, coefficients, trials if validation.score is negative_loss else {}),
+        )
+
+    def _fold_coefficients(self, train: Dataset, schema: Schema, params: Params) -> Floats:
+        """A fit at resolved choices on part of the data, as accurate as those of a search."""
+        worker, problems = self._bound_to(schema), train.problems(self._setting(params))
+        return worker._coefficients(problems, worker._solve_all(train, problems, params, None, final=False))
+
+    def _warm_starts(self, problems: list[Problem], schema: Schema) -> list[Solution] | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        earlier = self._model.solutions
+        same_shape = len(earlier) == len(problems) and earlier[0].point.shape == problems[0].zeros().shape
+        return earlier if same_shape and np.array_equal(self.tasks_, schema.tasks) else None
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Sharing(Penalized):
+    """Tasks' intercepts are offsets from a global one."""
+
+    intercept_penalty: float | str = "auto"
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if not is_auto(self.intercept_penalty):
+            check_number("intercept_penalty, unless 'auto',", self.intercept_penalty)
+
+    def _switches(self, data: Dataset) -> dict[str, Ladder]:
+        row = data.row_weight(self.loss_reduction)
+        if not is_auto(self.intercept_penalty):
+            ladder = Ladder([float(self.intercept_penalty)])
+        elif self.fit_intercept and data.n_tasks > 1:
+            ladder = Ladder(row * _INTERCEPT_ROWS.values, _INTERCEPT_ROWS.start)
+        else:
+            ladder = Ladder([row])
+        return {**super()._switches(data), "intercept_penalty": ladder}

@@ -1,0 +1,187 @@
+"""A prior for new tasks, read off the tasks that a penalised model has fitted.
+
+Each group gives a Gaussian with its tasks' mean and covariance. For HTEMTL and the trace norms that
+covariance spans the learned subspace, and weighs its directions by how much the tasks use them. A new task
+may also lie outside it, so each Gaussian comes with several isotropic floors, and the task's rows weigh
+groups and floors by their evidence.
+
+The penalty itself would serve badly: its strengths were chosen for tasks of the old size, inside the
+subspace it is nearly flat, and outside it a trace norm is not quadratic at all.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from groupmtl._data import RowData
+from groupmtl._data.problem import ModelSpace, Solution
+from groupmtl._fitted import Model
+from groupmtl._groups.geometry import principal_axes
+from groupmtl._hierarchy.marginal import Belief
+from groupmtl._hierarchy.mixture import Group, Stage, explain
+from groupmtl._hierarchy.task_scales import ScalePrior
+from groupmtl._hierarchy.tasks import Tasks, tasks_from_rows
+from groupmtl._support.typing import Floats, Ints
+
+# Each floor's variance along a typical row, over the noise's plus the old tasks'; and its prior weight.
+_FLOORS = {1e-3: 0.45, 1e-2: 0.3, 1e-1: 0.2, 1.0: 0.045, 30.0: 0.005}
+_NARROW = 48  # up to this many features, tasks are fitted together in the features' own coordinates
+_MOST_AXES = 128  # of the old tasks, and again of a new task's rows
+_BATCH = 256
+
+
+@dataclass(frozen=True)
+class _Structure:
+    """The old tasks' groups on orthonormal `axes` of the model space. The last axis is the intercept."""
+
+    axes: Floats
+    shares: Floats
+    centres: Floats
+    covariances: list[Floats]
+    floors: Floats
+    noise: float
+
+    def prior(self, n_more_axes: int, only: int) -> list[Stage]:
+        """With further axes, along which only the floors allow a task to move."""
+        scales, groups = ScalePrior.common(self.noise), []
+        for at in range(len(self.shares)) if only < 0 else [only]:
+            values, vectors = np.linalg.eigh(np.pad(self.covariances[at], (0, n_more_axes)))
+            mean = Belief(np.pad(self.centres[at], (0, n_more_axes)), np.zeros((len(values), 0)))
+            for floor, weight in zip(self.floors, _FLOORS.values(), strict=True):
+                factor = vectors * np.sqrt(np.maximum(values, 0) + floor)
+                groups.append(Group.settled(self.shares[at] * weight, factor, scales, mean))
+        return [Stage(1.0, groups)]
+
+
+def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floats:
+    """(n_problems, n_new, n_features + 1) in the user's units. The evidence decides a group of -1."""
+    # Floors are isotropic, so the intercept must be on the scale of the features.
+    sizes = model.spread * model.space.multiplier[:-1]
+    unit = float(np.sqrt(np.square(sizes).mean())) or 1.0
+    units = np.append(np.full(len(sizes), unit), 1.0)
+    space = ModelSpace(model.space.center, model.space.multiplier / units, model.space.baseline)
+    weights = np.ones(len(data.target)) if data.weight is None else data.weight
+    fit = _fit_narrow if data.n_features <= _NARROW else _fit_wide
+    coefficients = np.empty((len(model.solutions), data.n_tasks, data.n_features + 1))
+    for out, solution, target in zip(coefficients, model.solutions, data.binary_targets(), strict=True):
+        structure = _read_structure(model, solution, units, logistic=data.n_classes > 0)
+        target = target + (data.target_origin - space.baseline)
+        step = _BATCH if fit is _fit_narrow else 1
+        for group in np.unique(given_groups):
+            members = np.flatnonzero(given_groups == group)
+            for batch in np.split(members, range(step, len(members), step)):
+                kept = np.concatenate([np.arange(data.starts[t], data.starts[t + 1]) for t in batch])
+                starts = np.append(0, np.cumsum(data.starts[batch + 1] - data.starts[batch]))
+                rows = _Rows(
+                    data.features.matrix[data.rows[kept]],
+                    starts,
+                    target[kept],
+                    weights[kept],
+                    space,
+                    data.n_classes > 0,
+                )
+                out[batch] = space.to_user_units(fit(rows, structure, group))
+    return coefficients
+
+
+def _read_structure(model: Model, solution: Solution, units: Floats, logistic: bool) -> _Structure:
+    points = (solution.point[:-1] + solution.point[-1]) * units
+    d, rows = points.shape[1] - 1, model.task_rows[: len(points)]
+    slopes = np.eye(d) if d <= _NARROW else principal_axes(points[:, :-1])[1][:, :_MOST_AXES]
+    axes = np.pad(slopes, (0, 1))
+    axes[-1, -1] = 1.0
+    points = points @ axes
+    noise = (
+        1.0 if logistic else max(model.residual_variance, 1e-9 * np.square(points).sum(axis=1).mean()) or 1.0
+    )
+    row_noise = 4.0 if logistic else noise  # a label says at most as much as a target of variance 4
+
+    theta = solution.state.get("theta", np.ones((len(points), 1)))
+    sizes = np.maximum(theta.sum(axis=0), 1e-12)
+    centres, covariances = theta.T @ points / sizes[:, None], []
+    for weight, size, centre in zip(theta.T, sizes, centres, strict=True):
+        gaps = points - centre
+        # The centre is itself uncertain, and a group of one task still spans that task's direction.
+        covariance = ((gaps.T * weight) @ gaps + np.outer(centre, centre) / (size + 1)) / max(size, 1.0)
+        # Fitted intercepts were shrunk, and scatter less than true ones by about their posterior variance.
+        covariance[-1, -1] += np.mean(row_noise / (rows + 4)) + row_noise / len(points) ** 2
+        covariances.append(covariance)
+    total = row_noise + points[:, :-1].var(axis=0).sum()
+    return _Structure(
+        axes, sizes / sizes.sum(), centres, covariances, total / d * np.array([*_FLOORS]), noise
+    )
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """New tasks' rows. Products are with their model-space features, which are never formed."""
+
+    raw: Floats | sparse.csr_array
+    starts: Ints
+    target: Floats
+    weights: Floats
+    space: ModelSpace
+    logistic: bool
+
+    def times(self, columns: Floats) -> Floats:
+        scaled = columns * self.space.multiplier[:, None]
+        return self.raw @ scaled[:-1] + (scaled[-1] - self.space.center @ scaled[:-1])
+
+    def combine(self, factors: Floats) -> Floats:
+        """Sums of the rows' slope features, one for each column of `factors`."""
+        slopes = self.raw.T @ factors - np.outer(self.space.center, factors.sum(axis=0))
+        return np.pad(slopes, ((0, 1), (0, 0))) * self.space.multiplier[:, None]
+
+    def tasks(self, features: Floats) -> Tasks:
+        return tasks_from_rows(
+            features, np.arange(len(features)), self.starts, self.target, self.weights, self.logistic
+        )
+
+
+def _fit_narrow(rows: _Rows, structure: _Structure, group: int) -> Floats:
+    return explain(rows.tasks(rows.times(structure.axes)), structure.prior(0, group)).tasks.means
+
+
+def _fit_wide(rows: _Rows, structure: _Structure, group: int) -> Floats:
+    """One task. Its posterior mean lies in the span of the old tasks' axes and its own rows, so it is fitted
+    there, and nothing is d × d. Beyond _MOST_AXES rows, their leading Krylov space stands for their span."""
+    axes, n_rows = structure.axes, len(rows.target)
+
+    def outside(factors: Floats) -> Floats:
+        combined = rows.combine(factors)
+        return combined - axes @ (axes.T @ combined)
+
+    def kernel(factors: Floats) -> Floats:
+        return np.hstack(
+            [rows.times(outside(factors[:, at : at + 16])) for at in range(0, factors.shape[1], 16)]
+        )
+
+    inside = rows.times(axes)
+    if n_rows <= _MOST_AXES:
+        mixes = np.eye(n_rows)
+    else:
+        residual = rows.target - np.average(rows.target, weights=rows.weights)
+        mixes = rows.weights[:, None] * _krylov(lambda v: kernel(rows.weights[:, None] * v), residual)
+    images = kernel(mixes)
+    values, vectors = np.linalg.eigh(mixes.T @ images)
+    kept = values > 1e-10 * max(values[-1], np.square(mixes.T @ inside).sum())
+    normalise = vectors[:, kept] / np.sqrt(values[kept])
+    tasks = rows.tasks(np.hstack([inside, images @ normalise]))
+    means = explain(tasks, structure.prior(int(kept.sum()), group)).tasks.means.T
+    return (axes @ means[: axes.shape[1]] + outside(mixes @ (normalise @ means[axes.shape[1] :]))).T
+
+
+def _krylov(apply: Callable[[Floats], Floats], start: Floats) -> Floats:
+    """Orthonormal columns that span start, A start, A² start, and so on."""
+    basis, vector = np.empty((len(start), 0)), start[:, None] if start.any() else np.ones((len(start), 1))
+    while basis.shape[1] < _MOST_AXES:
+        length = np.linalg.norm(vector)
+        for _ in range(2):
+            vector = vector - basis @ (basis.T @ vector)
+        if np.linalg.norm(vector) <= 1e-10 * length:
+            break
+        basis = np.hstack([basis, vector / np.linalg.norm(vector)])
+        vector = apply(basis[:, -1:])
+    return basis

@@ -1,0 +1,1 @@
+"""Choosing among fits: validation, scoring, search and blending."""

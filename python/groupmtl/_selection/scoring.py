@@ -1,0 +1,92 @@
+"""A user's `scoring`, as the score of a fold's coefficients."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.utils import indexable
+
+from groupmtl._data import Dataset, RowData
+from groupmtl._data.problem import ModelSpace, Setting
+from groupmtl._fitted import Fitted, Model
+from groupmtl._input import Schema
+from groupmtl._input.columns import take_rows
+from groupmtl._input.raw import RawData
+from groupmtl._selection.evaluation import TaskScorer
+from groupmtl._selection.validation import Score, negative_loss
+from groupmtl._support.typing import Floats
+
+_METRIC_SCORER = type(get_scorer("r2"))
+
+
+def make_score(estimator: Any, schema: Schema, given: RawData) -> Score:
+    scoring = getattr(estimator, "scoring", None)
+    if scoring is None or (scoring == "neg_mean_squared_error" and schema.classes is None):
+        return negative_loss
+    if not (isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f"scoring must be None, the name of one scorer, or a callable, not {scoring!r}.")
+    scorer, blank = get_scorer(scoring), copy.copy(estimator)
+    vars(blank).pop("_fitted", None)
+    blank.unknown_task, blank.cv = "ignore", None
+    if isinstance(scorer, _METRIC_SCORER):
+        return _MetricScore(scorer, blank, schema)
+    parameters = inspect.signature(scorer).parameters.values()
+    if any(each.name == "y_true" for each in parameters):
+        raise ValueError(
+            "scoring takes a scorer of (estimator, X, y), and this is a metric of predictions. Wrap it in "
+            "groupmtl.metrics.task_scorer or sklearn.metrics.make_scorer."
+        )
+    takes_weights = any(each.name == "sample_weight" or each.kind == each.VAR_KEYWORD for each in parameters)
+    if given.sample_weight is not None and not takes_weights:
+        raise ValueError("The rows have sample weights, so scoring must take a sample_weight argument.")
+    return _CallableScore(scorer, blank, schema, given)
+
+
+def _stand_in(blank: Any, schema: Schema, coefficients: Floats) -> Any:
+    """An estimator that predicts with these coefficients, and has nothing else."""
+    estimator, nothing = copy.copy(blank), np.empty(0)
+    setting, space = Setting(False, False, False), ModelSpace(nothing, nothing, 0.0)
+    estimator._fitted = Fitted(schema, Model(coefficients, {}, setting, space, [], nothing, nothing))
+    return estimator
+
+
+@dataclass
+class _MetricScore:
+    """Such a scorer needs only predictions, so it is shown a model whose features are the margins. That pools
+    the observed cells of a two-dimensional y, and parses no input again."""
+
+    scorer: Any
+    blank: Any
+    schema: Schema
+
+    def __call__(self, test: Dataset, coefficients: Floats) -> float:
+        assert isinstance(test, RowData)
+        width, classes = len(coefficients), self.schema.classes
+        schema = Schema(np.zeros(1, dtype=int), classes, width, None, wide=False, task_column=None)
+        identity = np.repeat(np.eye(width, width + 1)[:, None], 2, axis=1)
+        truth = test.target + test.target_origin if classes is None else classes[test.target.astype(int)]
+        weights = {} if test.weight is None else {"sample_weight": test.weight}
+        estimator = _stand_in(self.blank, schema, identity)
+        return float(self.scorer(estimator, test.margins(coefficients).T, truth, **weights))
+
+
+@dataclass
+class _CallableScore:
+    scorer: Any
+    blank: Any
+    schema: Schema
+    given: RawData
+
+    def __call__(self, test: Dataset, coefficients: Floats) -> float:
+        assert isinstance(test, RowData)
+        rows = np.unique(test.rows)
+        X, y, task, weight = (
+            None if each is None else take_rows(indexable(each)[0], rows) for each in self.given
+        )
+        estimator = _stand_in(self.blank, self.schema, coefficients)
+        estimator._default_task = task
+        extras = {"sample_weight": weight, "task": task if isinstance(self.scorer, TaskScorer) else None}
+        return float(self.scorer(estimator, X, y, **{k: v for k, v in extras.items() if v is not None}))

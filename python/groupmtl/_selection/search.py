@@ -1,0 +1,177 @@
+"""The search over strengths and switches.
+
+One strength runs along a path, each fit starting from the last. The other choices are axes. Sequences that
+the user gave are crossed in full; from the best of those, each "auto" axis is climbed while the score
+improves. A full grid over six choices would take thousands of fits where this takes dozens.
+"""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from groupmtl._data import Dataset, Fold
+from groupmtl._data.problem import Problem, Setting, Solution
+from groupmtl._selection.validation import Score, Validation
+from groupmtl._support.parameters import Params
+from groupmtl._support.progress import ProgressBar
+from groupmtl._support.threads import check_cancelled, run_jobs
+from groupmtl._support.typing import Floats
+
+# A move must gain this share of the score, so that rounding decides nothing.
+_WORTHWHILE = 1e-4
+_SWEEPS = 2
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The values that one choice may take. Those of the path are in the order they are fitted."""
+
+    values: Any
+    start: int = 0
+    exhaustive: bool = False
+
+
+class Searchable(Protocol):
+    def _setting(self, params: Params) -> Setting: ...
+
+    def _solve_all(
+        self,
+        data: Dataset,
+        problems: list[Problem],
+        params: Params,
+        starts: list[Solution] | None,
+        final: bool,
+    ) -> list[Solution]: ...
+
+    def _coefficients(self, problems: list[Problem], solutions: list[Solution]) -> Floats: ...
+
+
+class Ladders(Protocol):
+    def __call__(self, name: str, earlier: Params, /) -> Ladder:
+        """The ladder's values may depend on the choices before it, but its length may not."""
+
+
+def score_path(model: Searchable, fold: Fold, path: list[Params], score: Score) -> list[float]:
+    problems = fold.train.problems(model._setting(path[0]))
+    solutions, scores = None, []
+    for params in path:
+        check_cancelled()
+        solutions = model._solve_all(fold.train, problems, params, solutions, final=False)
+        scores.append(score(fold.test, model._coefficients(problems, solutions)))
+    return scores
+
+
+Position = tuple[int, ...]
+
+
+class Search:
+    """`names` are the choices in the order they are resolved; the last is the path."""
+
+    def __init__(
+        self,
+        model: Searchable,
+        names: list[str],
+        ladders: Ladders,
+        validation: Validation,
+        n_jobs: int | None,
+        progress: ProgressBar,
+    ) -> None:
+        self._model, self._names, self._ladders = model, names, ladders
+        self._validation, self._n_jobs, self._progress = validation, n_jobs, progress
+        self._tried: dict[Position, tuple[Params, Floats]] = {}
+
+    def run(self) -> Params:
+        params: Params = {}
+        ladders = []
+        for name in self._names:
+            ladders.append(self._ladders(name, params))
+            params[name] = ladders[-1].values[ladders[-1].start]
+        if not self._validation.folds:
+            return params
+        axes = ladders[:-1]
+        grid = itertools.product(
+            *(range(len(axis.values)) if axis.exhaustive else [axis.start] for axis in axes)
+        )
+        best = max((self._follow_path(outer) for outer in grid), key=self._mean)
+        for _ in range(_SWEEPS):
+            before = best
+            for index, axis in enumerate(axes):
+                if not axis.exhaustive:
+                    best = self._climb(best, index, axis)
+            if best == before:
+                break
+        best = max(self._tried, key=self._mean)
+        if not np.isfinite(self._mean(best)):
+            raise ValueError("scoring gave no candidate a finite score. Try fewer folds or another scoring.")
+        return self._tried[best][0]
+
+    def best_on_path(self, earlier: Params) -> Any:
+        """The best value of the path strength, the other choices being as in `earlier`."""
+        outer = tuple(
+            list(self._ladders(name, earlier).values).index(earlier[name]) for name in self._names[:-1]
+        )
+        if not self._validation.folds:
+            path = self._resolve(outer)[1]
+            return path.values[path.start]
+        return self._tried[self._follow_path(outer)][0][self._names[-1]]
+
+    def trials(self) -> dict[str, np.ndarray]:
+        if not self._tried:
+            return {}
+        tried = list(self._tried.values())
+        columns = {name: np.array([params[name] for params, _ in tried]) for name in self._names}
+        return {**columns, "scores": np.array([scores for _, scores in tried])}
+
+    def _mean(self, position: Position) -> float:
+        mean = float(self._tried[position][1].mean())
+        return -np.inf if np.isnan(mean) else mean
+
+    def _climb(self, best: Position, index: int, axis: Ladder) -> Position:
+        # A switch changes what the strengths mean, so the best step of the path says nothing there.
+        is_switch = isinstance(axis.values[0], bool)
+        for direction in (1, -1):
+            origin = best
+            while 0 <= best[index] + direction < len(axis.values):
+                outer = (*best[:index], best[index] + direction, *best[index + 1 : -1])
+                rival = self._follow_path(outer, None if is_switch else best[-1])
+                if not self._mean(rival) - self._mean(best) > _WORTHWHILE * abs(self._mean(rival)):
+                    break
+                best = rival
+            if best != origin:
+                break
+        return best
+
+    def _resolve(self, outer: Position) -> tuple[Params, Ladder]:
+        params: Params = {}
+        for name, index in zip(self._names, outer, strict=False):
+            params[name] = self._ladders(name, params).values[index]
+        return params, self._ladders(self._names[-1], params)
+
+    def _follow_path(self, outer: Position, near: int | None = None) -> Position:
+        """Tries every second step, or those around `near`, and then the best one's neighbours until it has
+        been compared with both."""
+        params, path = self._resolve(outer)
+        length = len(path.values)
+        steps: Iterable[int] = range(0, length, 2) if near is None else range(near - 1, near + 2)
+        if path.exhaustive:
+            steps = range(length)
+        while True:
+            fresh = [step for step in steps if 0 <= step < length and (*outer, step) not in self._tried]
+            if fresh:
+                self._evaluate(
+                    outer, fresh, [{**params, self._names[-1]: path.values[step]} for step in fresh]
+                )
+            best = max((position for position in self._tried if position[:-1] == outer), key=self._mean)
+            steps = [step for step in (best[-1] - 1, best[-1] + 1) if 0 <= step < length]
+            if all((*outer, step) in self._tried for step in steps):
+                return best
+
+    def _evaluate(self, outer: Position, steps: list[int], path: list[Params]) -> None:
+        calls = [(self._model, fold, path, self._validation.score) for fold in self._validation.folds]
+        scores = np.array(run_jobs(score_path, calls, self._n_jobs))
+        for step, params, column in zip(steps, path, scores.T, strict=True):
+            self._tried[(*outer, step)] = params, column
+        self._progress.update(scores.size)

@@ -1,0 +1,97 @@
+"""From a penalised model's parameters, as the user gave them, to resolved choices."""
+
+import copy
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from groupmtl._data import Dataset
+from groupmtl._data.problem import Problem, Solution
+from groupmtl._selection.scales import Scales, ridge_ladder
+from groupmtl._selection.search import Ladder, Search
+from groupmtl._selection.validation import Validation, negative_loss
+from groupmtl._solvers.ridge import solve_ridge
+from groupmtl._support.parameters import Params, is_auto, is_number
+from groupmtl._support.progress import ProgressBar
+
+if TYPE_CHECKING:
+    from groupmtl._estimator.penalized import Penalized
+
+
+class _RidgePilot:
+    """A plain ridge under a model's settings. It is cheap to tune, and tells the model where to look."""
+
+    def __init__(self, model: "Penalized") -> None:
+        self._setting, self._coefficients = model._setting, model._coefficients
+
+    def _solve_all(
+        self,
+        data: Dataset,
+        problems: list[Problem],
+        params: Params,
+        starts: list[Solution] | None,
+        final: bool,
+    ) -> list[Solution]:
+        return [
+            solve_ridge(each, params["ridge"], starts[i] if starts else None, 1e-4, 200)
+            for i, each in enumerate(problems)
+        ]
+
+
+class Tuning:
+    """Resolves one model's choices on one data set."""
+
+    def __init__(self, model: "Penalized", data: Dataset, validation: Validation) -> None:
+        self._model, self._data, self._validation = model, data, validation
+        self._switches = model._switches(data)
+        self._scales: dict[tuple[bool, bool], Scales] = {}
+
+    def choose(self) -> tuple[Params, dict[str, np.ndarray]]:
+        model = self._model
+        given = {name: getattr(model, name) for name in model._strengths}
+        if all(map(is_number, given.values())):
+            params, trials = self._starts() | given, dict[str, np.ndarray]()
+        else:
+            with ProgressBar(desc=type(model).__name__, unit=" fits", disable=not model.verbose) as progress:
+                params, trials = self._search(progress)
+        return {name: np.asarray(value).item() for name, value in params.items()}, trials
+
+    def _search(self, progress: ProgressBar) -> tuple[Params, dict[str, np.ndarray]]:
+        model, names = self._model, list(self._switches)
+        # The pilot is compared by its loss whatever the scoring: it only sets ranges.
+        by_loss = copy.copy(self._validation)
+        by_loss.folds, by_loss.score = self._validation.folds, negative_loss
+        self._pilot = Search(
+            _RidgePilot(model), [*names, "ridge"], self._ladder, by_loss, model.n_jobs, progress
+        )
+        if "intercept_penalty" in names and any(len(each.values) > 1 for each in self._switches.values()):
+            found = self._pilot.run()
+            for name, ladder in self._switches.items():
+                self._switches[name] = Ladder(ladder.values, list(ladder.values).index(found[name]))
+        search = Search(
+            model, [*names, *model._strengths], self._ladder, self._validation, model.n_jobs, progress
+        )
+        return search.run(), search.trials()
+
+    def _ladder(self, name: str, earlier: Params) -> Ladder:
+        if name in self._switches:
+            return self._switches[name]
+        if name == "ridge":
+            return ridge_ladder(self._scales_for(earlier))
+        value = getattr(self._model, name)
+        if is_auto(value):
+            return self._model._ladder(name, self._scales_for(earlier), earlier)
+        values = np.unique(np.asarray(value, dtype=np.float64))
+        return Ladder(values if self._model._path_ascends else values[::-1], exhaustive=True)
+
+    def _scales_for(self, params: Params) -> Scales:
+        """Sizes hardly depend on the intercepts' penalty, so they are measured under the first one met."""
+        key = params["share_mean"], params["standardize"]
+        if key not in self._scales:
+            problems = self._data.problems(self._model._setting(params))
+            switches = {"share_mean": key[0], "standardize": key[1]}
+            self._scales[key] = Scales(problems, lambda: self._pilot.best_on_path(self._starts() | switches))
+        return self._scales[key]
+
+    def _starts(self) -> Params:
+        return {name: ladder.values[ladder.start] for name, ladder in self._switches.items()}

@@ -1,0 +1,1 @@
+"""What every layer uses: threads, progress, the native module, types and checks of parameters."""

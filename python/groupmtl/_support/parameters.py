@@ -1,0 +1,50 @@
+"""Checks of constructor parameters, which scikit-learn leaves to `fit`."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from groupmtl._support.typing import Floats
+
+Strength: TypeAlias = float | Sequence[float] | Floats | str
+Params: TypeAlias = dict[str, Any]
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def check_choice(name: str, value: Any, *choices: str | bool) -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_number(name: str, value: Any, *, positive: bool = False) -> None:
+    if not is_number(value) or not math.isfinite(value) or value < 0 or (positive and value == 0):
+        kind = "positive" if positive else "non-negative"
+        raise ValueError(f"{name} must be a finite, {kind} number, not {value!r}.")
+
+
+def check_count(name: str, value: Any, smallest: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < smallest:
+        raise ValueError(f"{name} must be an integer of at least {smallest}, not {value!r}.")
+
+
+def check_strength(name: str, value: Any, *, positive: bool = False) -> None:
+    if is_auto(value):
+        return
+    if is_number(value):
+        return check_number(name, value, positive=positive)
+    if np.ndim(value) != 1 or len(value) == 0:
+        raise ValueError(
+            f"{name} must be a number, a sequence of numbers to search, or 'auto', not {value!r}."
+        )
+    for each in value:
+        check_number(f"Each value of {name}", each, positive=positive)

@@ -1,0 +1,30 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from groupmtl._data.folds import assign_folds
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    rows=st.lists(st.tuples(st.integers(0, 5), st.integers(0, 2)), min_size=1, max_size=60),
+    n_folds=st.integers(2, 6),
+    shuffle=st.booleans(),
+)
+def test_folds_are_balanced_in_each_stratum_each_task_and_overall(rows, n_folds, shuffle):
+    task, strata = np.array(rows).T
+    folds = assign_folds(task, n_folds, np.random.default_rng(0) if shuffle else None, strata)
+    np.testing.assert_array_equal(folds < 0, np.bincount(task)[task] == 1)
+    for cell in (3 * task + strata, task, 0 * task):
+        for value in np.unique(cell):
+            assert np.ptp(np.bincount(folds[(cell == value) & (folds >= 0)], minlength=n_folds)) <= 1
+
+
+def test_unshuffled_folds_are_consecutive_rows_of_each_task():
+    folds = assign_folds(np.tile([0, 1], 6), 3, None)
+    np.testing.assert_array_equal(folds, np.repeat([0, 1, 2], 4))
+
+
+def test_more_folds_than_a_byte_holds():
+    folds = assign_folds(np.zeros(300, dtype=int), 300, np.random.RandomState(0))
+    np.testing.assert_array_equal(np.sort(folds), np.arange(300))
