@@ -13,6 +13,7 @@ from bigmtl_numpy import unrolled_hypergradient
 from groupmtl import BiGMTLRegressor, GroupTraceNormRegressor
 from groupmtl._data import RowData
 from groupmtl._data.problem import Setting
+from groupmtl._families import Gaussian
 from groupmtl._input import read_training
 from groupmtl._support.native import core
 from groupmtl._support.threads import kernel_threads
@@ -82,7 +83,7 @@ def speed(_):
         halves += [data.X[half], data.y[half]]
         X, y, task = (data[name][half.ravel()] for name in ("X", "y", "task"))
         observed = read_training(X, y, None, task, task_column=None, classify=False, name="bench")[1]
-        problems.append(RowData.read(observed, 30, 0, False).problems(Setting(**PAPER))[0].native)
+        problems.append(RowData.read(observed, 30, Gaussian(), False).problems(Setting(**PAPER))[0].native)
 
     def in_numpy():
         return unrolled_hypergradient(*halves, theta, lam, eps, INNER_STEPS)

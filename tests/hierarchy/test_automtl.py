@@ -9,6 +9,7 @@ from sklearn.model_selection import cross_val_score
 import groupmtl
 from groupmtl import AutoMTLClassifier, AutoMTLRegressor, HierarchicalRegressor, IndependentRegressor
 from groupmtl._data import RowData
+from groupmtl._families import Gaussian
 from groupmtl._input import read_training
 from groupmtl._models.candidates import affordable_candidates
 from groupmtl._selection.blending import Blender
@@ -25,7 +26,7 @@ def dataset(data):
     schema, observed = read_training(
         data.X, data.y, None, data.task, task_column=None, classify=False, name=""
     )
-    return RowData.read(observed, len(schema.tasks), 0, centered=True)
+    return RowData.read(observed, len(schema.tasks), Gaussian(), centered=True)
 
 
 @pytest.fixture(scope="module")

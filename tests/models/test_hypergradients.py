@@ -9,6 +9,7 @@ from scipy import sparse
 
 from groupmtl._data import RowData
 from groupmtl._data.problem import Setting
+from groupmtl._families import Gaussian, Logistic
 from groupmtl._input import read_training
 from groupmtl._solvers import bilevel
 from groupmtl._support.native import core
@@ -24,7 +25,7 @@ def dataset(X, y, classify=False, centered=True, convert=np.asarray):
     task = np.repeat(np.arange(n_tasks), n_rows)
     rows = convert(X.reshape(-1, n_features))
     observed = read_training(rows, y.ravel(), None, task, task_column=None, classify=classify, name="test")[1]
-    return RowData.read(observed, n_tasks, 2 * classify, centered)
+    return RowData.read(observed, n_tasks, Logistic() if classify else Gaussian(), centered)
 
 
 def problems(train, validation, setting, classify=False, convert=np.asarray):

@@ -7,6 +7,7 @@ import numpy as np
 
 from groupmtl._data.dataset import Dataset, Fold
 from groupmtl._data.folds import Rng
+from groupmtl._families import Gaussian
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
@@ -18,7 +19,7 @@ class BlockData(Dataset):
     """`blocks[b, t]` is the weighted sum of z z' over task t's rows in block b, for z = (x, 1, y) less the
     origins. A subset or resample is the same blocks with other multiplicities, `counts[b, t]`."""
 
-    n_classes = 0
+    family = Gaussian()
 
     def __init__(
         self, blocks: Floats, origin: Floats, target_origin: float, counts: Floats | None = None

@@ -8,6 +8,7 @@ import numpy as np
 
 from groupmtl._data.folds import Rng
 from groupmtl._data.problem import ModelSpace, Problem, Setting
+from groupmtl._families import Family
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
@@ -30,12 +31,12 @@ class Moments(NamedTuple):
 class Dataset(ABC):
     """Every subset keeps all the tasks, though some may have no rows.
 
-    Features and a regression target are held relative to an origin near their mean, so that sums of squares
-    lose no digits. Without an intercept the origins are zero.
+    Features, and a target that has units, are held relative to an origin near their mean, so that sums of
+    squares lose no digits. Without an intercept the origins are zero.
     """
 
     n_features: int
-    n_classes: int  # 0 for regression
+    family: Family
     task_rows: Floats  # each task's summed sample weight
     origin: Floats
     target_origin: float
@@ -134,7 +135,7 @@ class Dataset(ABC):
                 Problem(
                     native,
                     space,
-                    self.n_classes > 0,
+                    self.family,
                     shared,
                     shared_ridge,
                     offset_ridge,
@@ -150,8 +151,12 @@ class Dataset(ABC):
         return moved
 
     def task_losses(self, coefficients: Floats) -> Floats:
-        """Each task's summed squared error or log loss, which for several classes is summed over the
-        problems of one against the rest. `coefficients` is shaped like `Fitted.coefficients`."""
+        """Each task's summed loss as the family scores it, such as the squared error or the log loss, summed
+        over the problems. `coefficients` is shaped like `Model.coefficients`."""
         pairs = zip(self.terms, coefficients, strict=True)
         total = np.sum([term.losses(self._from_origin(coef)) for term, coef in pairs], axis=0)
-        return total if self.n_classes else 2 * total
+        return self.family.score_factor * (total - self._least_losses)
+
+    @cached_property
+    def _least_losses(self) -> Floats | float:
+        return 0.0

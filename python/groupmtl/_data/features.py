@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from groupmtl._families import Family
 from groupmtl._input.column_table import ColumnTable, OneHot
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats, Ints
@@ -57,13 +58,13 @@ class Features:
         return matrix.data, columns, matrix.indptr.astype(np.int64, copy=False), matrix.shape[1]
 
     def row_term(
-        self, rows: Ints, starts: Ints, target: Floats, weight: Floats | None, logistic: bool
+        self, rows: Ints, starts: Ints, target: Floats, weight: Floats | None, family: Family
     ) -> core.Term:
         if self.is_sparse:
-            return core.sparse_term(*self._compressed, rows, starts, target, weight, logistic)
+            return core.sparse_term(*self._compressed, rows, starts, target, weight, family.native())
         matrix, place = self._contiguous
         return core.dense_term(
-            matrix, rows if place is None else place[rows], starts, target, weight, logistic
+            matrix, rows if place is None else place[rows], starts, target, weight, family.native()
         )
 
     def grams(self, rows: Ints, starts: Ints, target: Floats, weight: Floats | None) -> Floats:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from groupmtl._families import Family
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
@@ -66,7 +67,7 @@ class Problem:
 
     native: core.Problem
     space: ModelSpace
-    logistic: bool
+    family: Family
     shared: Floats  # 1 where the last row of a point is in use
     shared_ridge: Floats
     offset_ridge: Floats

@@ -1,5 +1,6 @@
 """Data held as rows. A subset is a list of row numbers, so no fold or task copies the features."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from groupmtl._data.blocks import BLOCKS_PER_FOLD, BlockData
 from groupmtl._data.dataset import Dataset, Fold
 from groupmtl._data.features import Features
 from groupmtl._data.folds import Rng, assign_folds
+from groupmtl._families import Family
 from groupmtl._input import Observations
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats, Ints
@@ -32,7 +34,7 @@ class RowData(Dataset):
         target: Floats,
         weight: Floats | None,
         *,
-        n_classes: int,
+        family: Family,
         target_origin: float,
         wide: bool,
         whole: bool = False,
@@ -44,7 +46,7 @@ class RowData(Dataset):
             target,
             weight,
         )
-        self.n_classes, self.target_origin, self.wide = n_classes, target_origin, wide
+        self.family, self.target_origin, self.wide = family, target_origin, wide
         self.origin, self.n_features = features.origin, len(features.origin)
         counts = np.diff(starts).astype(np.float64)
         self.task_rows = (
@@ -54,7 +56,7 @@ class RowData(Dataset):
         self._is_whole = whole
 
     @classmethod
-    def read(cls, observed: Observations, n_tasks: int, n_classes: int, centered: bool) -> "RowData":
+    def read(cls, observed: Observations, n_tasks: int, family: Family, centered: bool) -> "RowData":
         """Tasks numbered from `n_tasks - 1` up are merged into the last."""
         assert observed.target is not None
         matrix, weight, wide = observed.features, observed.weight, observed.row is not None
@@ -67,11 +69,12 @@ class RowData(Dataset):
             weight = weight[order]
         rows = order if observed.row is None else observed.row[order].astype(np.int64)
         target = observed.target[order]
+        family.check_targets(target)
 
         origin, target_origin = np.zeros(matrix.shape[1]), 0.0
         if centered and not sparse.issparse(matrix):
             origin = matrix[rows[:: 1 + len(rows) // _ORIGIN_SAMPLE]].mean(axis=0, dtype=np.float64)
-        if centered and not n_classes:
+        if centered and family.has_units:
             # Taken about one value, so that a constant target becomes exactly zero.
             target_origin = float(target[0] + np.average(target - target[0], weights=weight))
             target -= target_origin
@@ -82,7 +85,7 @@ class RowData(Dataset):
             starts,
             target,
             weight,
-            n_classes=n_classes,
+            family=family,
             target_origin=target_origin,
             wide=wide,
             whole=True,
@@ -93,10 +96,18 @@ class RowData(Dataset):
         """Each observation's task."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
 
-    def binary_targets(self) -> list[Floats]:
-        if self.n_classes <= 2:
-            return [self.target]
-        return [(self.target == label).astype(np.float64) for label in range(self.n_classes)]
+    def problem_targets(self) -> list[Floats]:
+        return self.family.problem_targets(self.target)
+
+    def _sum_by_task(self, values: Floats) -> Floats:
+        return np.diff(np.append(0, np.cumsum(values))[self.starts])
+
+    @cached_property
+    def _least_losses(self) -> Floats | float:
+        least = self.family.least_losses(self.target)
+        return (
+            0.0 if least is None else self._sum_by_task(least * (1 if self.weight is None else self.weight))
+        )
 
     def _grams_fit(self, blocks: int, share: float) -> bool:
         """Whether Gram blocks would take at most `share` of the rows' size and time per pass."""
@@ -105,7 +116,7 @@ class RowData(Dataset):
         affordable = size <= share * side * len(self.rows) and size <= max(
             _SMALL, share * shape[0] * shape[1]
         )
-        return affordable and not self.n_classes and not self.features.is_sparse
+        return affordable and self.family.is_quadratic and not self.features.is_sparse
 
     def grams_like(self, other: Dataset) -> Floats:
         matrix = self.features.matrix
@@ -128,18 +139,15 @@ class RowData(Dataset):
 
     def _row_terms(self) -> list[core.Term]:
         return [
-            self.features.row_term(self.rows, self.starts, target, self.weight, self.n_classes > 0)
-            for target in self.binary_targets()
+            self.features.row_term(self.rows, self.starts, target, self.weight, self.family)
+            for target in self.problem_targets()
         ]
 
     def _one_sided(self, index: int) -> tuple[np.ndarray, bool]:
-        if not self.n_classes:
+        edges = self.family.edges(self.problem_targets()[index])
+        if edges is None:
             return super()._one_sided(index)
-        positive = self.target == (1 if self.n_classes == 2 else index)
-        positives = np.diff(np.append(0, np.cumsum(positive))[self.starts])
-        return (positives == 0) | (positives == np.diff(self.starts)), bool(
-            positive.all() or not positive.any()
-        )
+        return np.abs(self._sum_by_task(edges)) == np.diff(self.starts), abs(edges.sum()) == len(edges)
 
     def margins(self, coefficients: Floats) -> Floats:
         """(n_problems, n_observations), in the order of `rows`."""
@@ -153,7 +161,7 @@ class RowData(Dataset):
         if factors.dtype != bool:
             weight = factors[kept] * (1.0 if weight is None else weight)
         common: dict[str, Any] = {
-            "n_classes": self.n_classes,
+            "family": self.family,
             "target_origin": self.target_origin,
             "wide": self.wide,
         }
@@ -177,7 +185,7 @@ class RowData(Dataset):
         task, strata = np.full(n_rows, -1, dtype=np.int32), None
         task[self.rows] = self.task if within_tasks else 0
         present = task >= 0
-        if self.n_classes and not self.wide:
+        if self.family.has_labels and not self.wide:
             strata = np.zeros(n_rows, dtype=np.int32)
             strata[self.rows] = self.target
             strata = strata[present]
@@ -217,7 +225,10 @@ class RowData(Dataset):
     def halves(self, rng: Rng) -> Fold:
         if blocks := self._as_blocks(5, rng):
             return blocks.halves(rng)
-        held = assign_folds(self.task, 2, rng, self.target.astype(np.int32) if self.n_classes else None) == 1
+        held = (
+            assign_folds(self.task, 2, rng, self.target.astype(np.int32) if self.family.has_labels else None)
+            == 1
+        )
         return Fold(self.reweighted(~held), self.reweighted(held))
 
     def resample(self, rng: Rng) -> Dataset:

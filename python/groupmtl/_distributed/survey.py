@@ -6,6 +6,7 @@ import numpy as np
 
 from groupmtl._data import RowData
 from groupmtl._distributed.partitions import blank_row, read_partition, summarize
+from groupmtl._families import Gaussian
 from groupmtl._input import Schema, read_training
 from groupmtl._input.columns import Coded, factorize
 from groupmtl._input.features import _MAX_LEVELS, _check_complete, _is_text, check_levels
@@ -90,7 +91,7 @@ def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
     observed = read_partition(schema, part, name)
     if observed is None:
         return _Census(_Tally(schema.tasks, np.zeros(n_tasks)), texts, np.zeros(len(numeric) + 1))
-    data = RowData.read(observed, n_tasks, 0, centered=True)
+    data = RowData.read(observed, n_tasks, Gaussian(), centered=True)
     center = np.append(data.origin[numeric], data.target_origin)
     return _Census(_Tally(schema.tasks, data.task_rows), texts, center)
 

@@ -17,6 +17,7 @@ from groupmtl._estimator.groups import TaskGroups
 from groupmtl._estimator.lazy import distributed, is_lazy
 from groupmtl._estimator.new_tasks import NewTasks
 from groupmtl._estimator.report import Reporting
+from groupmtl._families import Family
 from groupmtl._fitted import Fitted, Model
 from groupmtl._input import Observations, Schema, listing, read_training
 from groupmtl._input.raw import RawData
@@ -50,6 +51,10 @@ class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
     @abstractmethod
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
         """Fits, without changing `self`."""
+
+    @abstractmethod
+    def _family(self, schema: Schema) -> Family:
+        """The one that a fit starts from."""
 
     def _check_params(self) -> None:
         check_choice("fit_intercept", self.fit_intercept, True, False)
@@ -89,7 +94,7 @@ class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
             if held_out is not None:
                 validation.held_out, unseen = self._read_held_out(schema, held_out, validation.data)
                 self._report_unknown_tasks(unseen)
-            validation.score = make_score(self, schema, held_out or training)
+            validation.score = make_score(self, schema, validation.data.family, held_out or training)
             return self._finish(schema, self._fit_data(validation.data, validation, schema))
 
     def _read_training(self, given: RawData, held_out: RawData | None) -> tuple[Schema, Validation]:
@@ -105,7 +110,7 @@ class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
         features, codes = observed.features, observed.task
         check_capability(self._name, len(schema.tasks), features.shape[1], sparse.issparse(features))
         validation = Validation(self._dataset(schema, observed), cv, self.random_state)
-        if schema.wide and schema.classes is None and self._needs_common_unit:
+        if schema.wide and validation.data.family.has_units and self._needs_common_unit:
             check_common_unit(schema.tasks, observed)
         validation.reports_unseen = self.unknown_task != "ignore"
         validation.split_arguments = lambda: (X, y, None if schema.wide else schema.tasks[codes])
@@ -121,8 +126,7 @@ class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
     def _dataset(self, schema: Schema, observed: Observations) -> RowData:
         """Unseen tasks become one more, which the population model scores."""
         n_tasks = len(schema.tasks) + (len(observed.unseen) > 0)
-        n_classes = 0 if schema.classes is None else len(schema.classes)
-        return RowData.read(observed, n_tasks, n_classes, centered=self.fit_intercept)
+        return RowData.read(observed, n_tasks, self._family(schema), centered=self.fit_intercept)
 
     def _finish(self, schema: Schema, model: Model) -> Self:
         if not np.isfinite(model.coefficients).all():

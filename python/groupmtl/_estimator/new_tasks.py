@@ -30,10 +30,12 @@ class NewTasks(FittedAttributes):
         if numbers.min() < 0:
             known = listing(schema.tasks[np.unique(observed.task[numbers < 0])])
             raise ValueError(f"Task {known} is in the model already. Only fit can update a task.")
-        n_classes = 0 if schema.classes is None else len(schema.classes)
         with kernel_threads(self.n_jobs):
             data = RowData.read(
-                replace(observed, task=numbers), len(observed.unseen), n_classes, model.setting.fit_intercept
+                replace(observed, task=numbers),
+                len(observed.unseen),
+                self._family(schema),
+                model.setting.fit_intercept,
             )
             model = self._with_new_tasks(model, data, observed.unseen)
         if not np.isfinite(model.coefficients).all():
@@ -60,7 +62,7 @@ class NewTasks(FittedAttributes):
 
 def residual_variance(data: Dataset, coefficients: Floats, trials: dict[str, np.ndarray]) -> float:
     """The noise lies between the training error and the validation error, if `trials` has one."""
-    if data.n_classes:
+    if not data.family.has_units:
         return 1.0
     training = max(float(data.task_losses(coefficients).sum() / data.task_rows.sum()), 0.0)
     if not trials:

@@ -10,7 +10,8 @@ from sklearn.utils import Tags
 
 from groupmtl._estimator.base import Estimator
 from groupmtl._estimator.lazy import distributed, is_lazy
-from groupmtl._input import Observations
+from groupmtl._families import Family, Gaussian, Logistic
+from groupmtl._input import Observations, Schema
 from groupmtl._input.raw import RawData
 from groupmtl._support.typing import Floats, Ints
 
@@ -60,6 +61,9 @@ class Predictor(Estimator):
 
 
 class Regressor(RegressorMixin, Predictor):
+    def _family(self, schema: Schema) -> Family:
+        return Gaussian()
+
     def predict(self, X: Any, *, task: Any = None) -> Floats:
         """One value per row, or per row and task after a fit on a two-dimensional y. For a Dask DataFrame
         the result is lazy too."""
@@ -76,6 +80,10 @@ class Regressor(RegressorMixin, Predictor):
 
 
 class Classifier(ClassifierMixin, Predictor):
+    def _family(self, schema: Schema) -> Family:
+        assert schema.classes is not None
+        return Logistic(len(schema.classes))
+
     @property
     def classes_(self) -> np.ndarray:
         assert self._schema.classes is not None

@@ -65,8 +65,8 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
     weights = np.ones(len(data.target)) if data.weight is None else data.weight
     fit = _fit_narrow if data.n_features <= _NARROW else _fit_wide
     coefficients = np.empty((len(model.solutions), data.n_tasks, data.n_features + 1))
-    for out, solution, target in zip(coefficients, model.solutions, data.binary_targets(), strict=True):
-        structure = _read_structure(model, solution, units, logistic=data.n_classes > 0)
+    for out, solution, target in zip(coefficients, model.solutions, data.problem_targets(), strict=True):
+        structure = _read_structure(model, solution, units, logistic=data.family.has_labels)
         target = target + (data.target_origin - space.baseline)
         step = _BATCH if fit is _fit_narrow else 1
         for group in np.unique(given_groups):
@@ -80,7 +80,7 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
                     target[kept],
                     weights[kept],
                     space,
-                    data.n_classes > 0,
+                    data.family.has_labels,
                 )
                 out[batch] = space.to_user_units(fit(rows, structure, group))
     return coefficients

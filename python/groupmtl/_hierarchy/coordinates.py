@@ -37,7 +37,7 @@ class Coordinates:
         order = np.roll(np.arange(len(varies)), 1)
         columns = np.concatenate([order[(each & (multiplier != 0))[order]] for each in (varies, ~varies)])
         squares = 0.0
-        if not data.n_classes:
+        if data.family.is_quadratic:
             constant = space.to_user_units(np.zeros((1, data.n_tasks, data.n_features + 1)))
             squares = data.task_losses(constant).sum() / data.task_rows.sum()
         if not np.isfinite(squares):
@@ -58,7 +58,7 @@ class Coordinates:
 
     def training_tasks(self, data: Dataset) -> list[Tasks]:
         """One set per problem, from the data that gave these coordinates. Regression needs no rows."""
-        if data.n_classes:
+        if data.family.has_labels:
             assert isinstance(data, RowData)
             return self.tasks(data)
         problem = data.problems(Setting(bool(self.space.multiplier[-1]), False, True))[0]
@@ -76,12 +76,12 @@ class Coordinates:
         """One set per problem, from any rows."""
         used, order = np.unique(data.rows, return_inverse=True)
         features = self.features(data.features.matrix[used])
-        shift, logistic = data.target_origin - self.space.baseline, data.n_classes > 0
+        shift, logistic = data.target_origin - self.space.baseline, data.family.has_labels
         return [
             tasks_from_rows(
                 features, order, data.starts, (target + shift) / self.target_scale, data.weight, logistic
             )
-            for target in data.binary_targets()
+            for target in data.problem_targets()
         ]
 
     def frame(self, tasks: Tasks, n_varying: int, *, standardize: bool, share_mean: bool) -> Frame:

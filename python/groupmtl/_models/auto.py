@@ -168,7 +168,7 @@ class AutoMTL(Estimator):
     def _helpers(self, entrants: list[Estimator], data: Dataset) -> list[Estimator]:
         """The yardstick of sharing_gain_ and the source of intervals are fitted even if not listed."""
         names = [] if any(map(_is_alone, entrants)) else ["Independent"]
-        if not data.n_classes and not any(isinstance(each, Hierarchical) for each in entrants):
+        if data.family.is_quadratic and not any(isinstance(each, Hierarchical) for each in entrants):
             names += affordable_candidates(data).keys() & {"Hierarchical"}
         return [self._adopt(self._make(name, {})) for name in names]
 
@@ -212,7 +212,7 @@ class AutoMTL(Estimator):
             "score": np.array(blender.scores(weights).mean() if scores.size else np.nan),
             "sharing_gain": blender.gains(weights, alone, data.n_tasks),
         }
-        if not data.n_classes:
+        if data.family.is_quadratic:
             state |= _interval_state(blender, weights, entries, data.n_tasks)
         heaviest = members[int(weights.argmax())]
         solutions = [replace(each, state=_groups_of(each.state)) for each in heaviest.solutions]
@@ -254,7 +254,7 @@ def _on_fold(
             fold.train, schema, params
         ), None
     model = fitted or candidate._fold_model(fold.train, schema, params)
-    return model.coefficients, None if fold.train.n_classes else expected_losses(model, *fold)
+    return model.coefficients, expected_losses(model, *fold) if fold.train.family.is_quadratic else None
 
 
 def _numbered(names: np.ndarray) -> np.ndarray:

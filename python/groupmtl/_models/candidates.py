@@ -34,14 +34,15 @@ def affordable_candidates(data: Dataset) -> dict[str, Params]:
         if isinstance(data, RowData) and _is_sparse(data)
         else side
     )
-    one_pass = n_rows * row_cost if data.n_classes else min(n_rows * row_cost, n_tasks * side**2)
+    needs_rows = not data.family.is_quadratic
+    one_pass = n_rows * row_cost if needs_rows else min(n_rows * row_cost, n_tasks * side**2)
     spectral = n_problems * (one_pass + n_tasks * side * min(n_tasks, side))
     # The prior is learned from a sample of the tasks, in some tens of steps. The rest take a few steps.
     share = min(1, SAMPLE / n_tasks + 0.05)
-    hierarchical = n_problems * share * side**2 * (n_tasks * side + (n_rows if data.n_classes else 0))
+    hierarchical = n_problems * share * side**2 * (n_tasks * side + (n_rows if needs_rows else 0))
 
     chosen: dict[str, Params] = {}
-    if hierarchical <= (1.5e8 if data.n_classes else 4e8) and not objection("Hierarchical", data):
+    if hierarchical <= (1.5e8 if needs_rows else 4e8) and not objection("Hierarchical", data):
         chosen["Hierarchical"] = {}
     chosen["Independent"] = {}
     if n_tasks > 1 and spectral <= 5e6:

@@ -81,8 +81,9 @@ class Blender:
     def _stack(self, singles: Floats) -> Floats:
         cells = np.array([self.losses(single) for single in singles])
         totals, n = cells.sum(axis=(1, 2)), len(singles)
-        # A squared error counts in units of twice the noise, which is at most the best candidate's error.
-        unit = 1.0 if self._validation.data.n_classes else 2 * totals.min() / self.rows.sum()
+        # One unit of log likelihood. The noise is at most the best candidate's error.
+        family = self._validation.data.family
+        unit = family.score_factor * family.dispersion(totals.min() / self.rows.sum())
         if not unit > 1e-12 * totals.max() / self.rows.sum():
             return np.eye(n)[totals.argmin()]
         cells, totals = cells / unit, totals / unit

@@ -11,6 +11,7 @@ from sklearn.utils import indexable
 
 from groupmtl._data import Dataset, RowData
 from groupmtl._data.problem import ModelSpace, Setting
+from groupmtl._families import Family
 from groupmtl._fitted import Fitted, Model
 from groupmtl._input import Schema
 from groupmtl._input.columns import take_rows
@@ -22,9 +23,9 @@ from groupmtl._support.typing import Floats
 _METRIC_SCORER = type(get_scorer("r2"))
 
 
-def make_score(estimator: Any, schema: Schema, given: RawData) -> Score:
+def make_score(estimator: Any, schema: Schema, family: Family, given: RawData) -> Score:
     scoring = getattr(estimator, "scoring", None)
-    if scoring is None or (scoring == "neg_mean_squared_error" and schema.classes is None):
+    if scoring is None or scoring == family.scorer_name:
         return negative_loss
     if not (isinstance(scoring, str) or callable(scoring)):
         raise ValueError(f"scoring must be None, the name of one scorer, or a callable, not {scoring!r}.")

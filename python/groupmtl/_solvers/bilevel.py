@@ -62,7 +62,7 @@ def pool(train: Dataset, held_out: Dataset) -> tuple[Dataset, Dataset]:
         np.searchsorted(task[order], np.arange(train.n_tasks + 1)),
         np.concatenate(targets)[order],
         np.concatenate(weights)[order],
-        n_classes=train.n_classes,
+        family=train.family,
         target_origin=train.target_origin,
         wide=train.wide,
     )

@@ -50,7 +50,7 @@ class FactoredObjective(Objective):
         return value, [*gradients, gradient[:-1, -1], gradient[-1]]
 
     def prepare(self, parts: list[Floats]) -> bool:
-        if self._steps == 0 or (self.problem.logistic and self._steps % _HESSIAN_RENEWAL == 0):
+        if self._steps == 0 or (not self.problem.family.is_quadratic and self._steps % _HESSIAN_RENEWAL == 0):
             self._hessians = self.problem.task_hessians(self.point(parts))
             sizes = np.einsum("tjj->t", self._hessians[:, :-1, :-1])
             self._sizes = sizes / (sizes.mean() or 1.0)

@@ -1,0 +1,32 @@
+"""Normal noise about the margin: the loss is (y - m)² / 2."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from groupmtl._families.family import Family
+from groupmtl._support.typing import Floats
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    name = "gaussian"
+    is_quadratic = True
+    has_units = True
+    scorer_name = "neg_mean_squared_error"
+
+    def native(self) -> Any:
+        return False
+
+    def mean(self, margins: Floats) -> Floats:
+        return margins
+
+    def variance(self, margins: Floats) -> Floats:
+        return np.ones_like(margins)
+
+    def averaged(self, margins: Floats, variances: Floats) -> Floats:
+        return margins
+
+    def dispersion(self, mean_deviance: float) -> float:
+        return mean_deviance
