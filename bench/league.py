@@ -17,6 +17,7 @@ from sklearn.utils import Bunch
 
 from groupmtl._support.capabilities import CAPABILITIES, estimator_classes
 from groupmtl.datasets import make_bigmtl_regression, make_htemtl_classification
+from measuring import print_row
 from peers import PEERS, standardised
 from r_data import TEXTBOOK, textbook
 from real_data import LEAGUE, LEAGUE_SEEDS, league_loss, league_split, school, split
@@ -42,10 +43,6 @@ def held_out_loss(model: Any, data: Bunch) -> float:
 @_kept.cache
 def _peer_loss(peer: str, data: Bunch) -> float:
     return league_loss(data, PEERS[peer](standardised(data))[0])
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(f"{c:.4f}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
 
 
 def _compare(cases: dict[str, list[Bunch]]) -> None:

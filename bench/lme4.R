@@ -1,23 +1,32 @@
-# Fits a mixed model with lme4 for each line of its input: intercepts|slopes, gaussian|binomial and a folder,
-# with tabs between them. The folder holds train.csv and test.csv (columns y, task, x0, x1, ...). The answer is
-# a line with the seconds that the fit took, and then the test predictions.
+# Fits a mixed model for each line of its input: the random terms, gaussian|binomial|nbinom2 and a folder, with
+# tabs between them. The folder holds train.csv and test.csv, with y, the features x0, x1, ..., the ids that the
+# terms name and, for counts, log_exposure. The answer is a line with the processor seconds that the fit took,
+# and then the test predictions.
 suppressMessages(library(lme4))
 
-fit_and_predict <- function(effects, family, folder) {
+# lme4 at its fastest: no final check of derivatives, and glmer's fixed effects found with the random ones.
+fitters <- list(
+  gaussian = function(model, rows) {
+    lmer(model, rows, control = lmerControl(calc.derivs = FALSE, check.nobs.vs.nRE = "ignore"))
+  },
+  binomial = function(model, rows) {
+    glmer(model, rows, binomial, nAGQ = 0, control = glmerControl("nloptwrap", calc.derivs = FALSE))
+  },
+  nbinom2 = function(model, rows) glmmTMB::glmmTMB(model, rows, glmmTMB::nbinom2)
+)
+
+fit_and_predict <- function(random, family, folder) {
   train <- read.csv(file.path(folder, "train.csv"))
   test <- read.csv(file.path(folder, "test.csv"))
-  features <- paste(grep("^x", names(train), value = TRUE), collapse = " + ")
-  random <- if (effects == "slopes") paste("(1 +", features, "|| task)") else "(1 | task)"
-  model <- as.formula(paste("y ~", features, "+", random))
-  # lme4 at its fastest: no final check of derivatives, and glmer's fixed effects found with the random ones.
-  seconds <- system.time(fit <- suppressMessages(suppressWarnings(
-    if (family == "binomial") {
-      glmer(model, train, binomial, nAGQ = 0, control = glmerControl("nloptwrap", calc.derivs = FALSE))
-    } else {
-      lmer(model, train, control = lmerControl(calc.derivs = FALSE, check.nobs.vs.nRE = "ignore"))
-    }
-  )), gcFirst = FALSE)[["elapsed"]]
-  c(seconds, predict(fit, test, type = "response", allow.new.levels = TRUE))
+  terms <- c(grep("^x", names(train), value = TRUE), random)
+  if (family == "nbinom2") {
+    suppressMessages(suppressWarnings(loadNamespace("glmmTMB")))
+    terms <- c(terms, "offset(log_exposure)")
+  }
+  model <- reformulate(terms, "y")
+  took <- system.time(fit <- suppressMessages(suppressWarnings(fitters[[family]](model, train))), gcFirst = FALSE)
+  predictions <- suppressWarnings(predict(fit, test, type = "response", allow.new.levels = TRUE))
+  c(took[["user.self"]] + took[["sys.self"]], predictions)
 }
 
 input <- file("stdin", "r")

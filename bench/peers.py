@@ -1,8 +1,10 @@
 """What users would pick instead of groupmtl. A peer maps a split to test predictions and its fit's seconds.
 
-They need `apt-get install r-cran-lme4` and `pip install lightgbm gpboost`, and get standardised features.
+They need `apt-get install r-cran-lme4 r-cran-glmmtmb` and `pip install lightgbm gpboost`, and get
+standardised features.
 """
 
+import os
 import subprocess
 import tempfile
 import time
@@ -19,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Bunch
 
 Result = tuple[np.ndarray, float]
+Columns = dict[str, np.ndarray]
 _STRENGTHS = np.logspace(-3, 4, 15)
 
 
@@ -83,24 +86,37 @@ def boosted_trees(data: Bunch) -> Result:
 def _r_process() -> Any:
     """One for all fits, as loading lme4 takes longer than most of them."""
     command = ["Rscript", Path(__file__).with_name("lme4.R")]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=one_thread)
 
 
-def lme4(data: Bunch, effects: str) -> Result:
-    """`(1 | task)` for "intercepts", and `(1 + x || task)` for "slopes". R's start is not timed."""
-    header = ",".join(["y", "task", *(f"x{j}" for j in range(data.X.shape[1]))])
+def mixed_model(train: Columns, test: Columns, random: str, family: str) -> Result:
+    """Runs lme4.R, which says what the columns are. R's start is not timed."""
     with tempfile.TemporaryDirectory() as folder:
-        for name, suffix in (("train.csv", ""), ("test.csv", "_test")):
-            table = np.column_stack([data[each + suffix] for each in ("y", "task", "X")])
-            np.savetxt(Path(folder, name), table, "%.17g", ",", header=header, comments="")
+        for name, columns in (("train.csv", train), ("test.csv", test)):
+            table = np.column_stack(list(columns.values()))
+            np.savetxt(Path(folder, name), table, "%.17g", ",", header=",".join(columns), comments="")
         r = _r_process()
-        print(
-            effects, "binomial" if data.classify else "gaussian", folder, sep="\t", file=r.stdin, flush=True
-        )
+        print(random, family, folder, sep="\t", file=r.stdin, flush=True)
         result = np.array(r.stdout.readline().split(), dtype=float)
     if not result.size:
         raise RuntimeError("lme4 failed; R's message is above.")
     return result[1:], float(result[0])
+
+
+def lme4(data: Bunch, effects: str) -> Result:
+    """`(1 | task)` for "intercepts", and `(1 + x || task)` for "slopes"."""
+    names = [f"x{j}" for j in range(data.X.shape[1])]
+    train, test = (
+        {
+            "y": data["y" + part],
+            "task": data["task" + part],
+            **dict(zip(names, data["X" + part].T, strict=True)),
+        }
+        for part in ("", "_test")
+    )
+    random = f"(1 + {' + '.join(names)} || task)" if effects == "slopes" else "(1 | task)"
+    return mixed_model(train, test, random, "binomial" if data.classify else "gaussian")
 
 
 def gpboost_mixed_model(data: Bunch) -> Result:
