@@ -1,0 +1,29 @@
+"""Models that a release saved give the answers that they gave then."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import groupmtl
+from storage.rich_models import CASES, SAVED, answers_before_and_after_adding
+
+FILES = sorted(SAVED.glob("*/*.groupmtl"))
+
+
+def test_every_case_has_a_file():
+    assert set(CASES) == {path.stem for path in FILES}
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_answers_are_the_releases_even_after_saving_again(path, tmp_path):
+    groupmtl.load(path).save(tmp_path / "again")
+    model = groupmtl.load(tmp_path / "again")
+    assert model.summary() == groupmtl.load(path).summary()
+    found = answers_before_and_after_adding(model, CASES[path.stem]())
+    for name, expected in np.load(path.with_suffix(".npz")).items():
+        if expected.dtype.kind == "f":
+            # New tasks are fitted afresh, to a solver's tolerance.
+            tolerance = 1e-5 if name.startswith("added") else 1e-9
+            assert_allclose(found[name], expected, rtol=tolerance, atol=tolerance, err_msg=name)
+        else:
+            assert_array_equal(found[name], expected, err_msg=name)
