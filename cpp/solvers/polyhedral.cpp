@@ -19,7 +19,9 @@ void settle(const Matrix& gram, const Vector& target, std::vector<Index>& active
   while (!active.empty()) {
     Matrix block = gram(active, active);
     block.diagonal() *= 1 + kJitter;
-    const Vector now = b(active), goal = block.llt().solve(Vector(target(active)));
+    const Eigen::LLT<Matrix> factor(block);
+    require(factor.info() == Eigen::Success, kOverflow);
+    const Vector now = b(active), goal = factor.solve(Vector(target(active)));
     double length = 1;
     Index blocking = -1;
     for (Index i = 0; i < goal.size(); ++i) {

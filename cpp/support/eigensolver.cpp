@@ -149,8 +149,8 @@ void symmetric_eigen(const Matrix& symmetric, Vector& values, Matrix& vectors) {
   vectors.resize(n, n);
   if (n == 0) return;
   require(basis.allFinite(), kOverflow);
-  const double scale = std::max(basis.cwiseAbs().maxCoeff(), 1e-300);
-  basis *= 1 / scale;
+  const double largest = basis.cwiseAbs().maxCoeff(), scale = largest > 0 ? largest : 1;
+  basis /= scale;
   mirror_lower(basis.topRows(n));
 
   Vector diagonal(n), coupling = Vector::Zero(n);
@@ -165,6 +165,7 @@ void symmetric_eigen(const Matrix& symmetric, Vector& values, Matrix& vectors) {
     values[j] = scale * diagonal[order[j]];
     vectors.col(j) = basis.col(order[j]).head(n);
   }
+  require(values.allFinite(), kOverflow);
 }
 
 }  // namespace groupmtl

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from groupmtl.kernels import hte_backward, hte_forward, self_expression, svt
+from groupmtl import HTEMTLRegressor
+from groupmtl.kernels import hte_backward, hte_forward, self_expression, spectral_ball_prox, svt
 from oracles import expression_cost, finite_differences, minimum
 
 sides, seeds = st.integers(1, 9), st.integers(0, 2**32 - 1)
@@ -104,3 +105,19 @@ W, Z, L = layer(4, 3)
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("size", range(16, 70, 3))
+def test_a_constant_matrix_has_one_singular_value(size):
+    ones = np.ones((size, size))
+    assert_allclose(svt(ones, 1.0), (size - 1) / size, rtol=1e-12)
+    assert_allclose(spectral_ball_prox(ones, 1.0), 1 / np.hypot(1, size), rtol=1e-9)
+
+
+def test_admm_fits_identical_tasks():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((30, 4))
+    Y = np.tile(X @ rng.standard_normal((4, 1)), 34)
+    settings = {"lam": 1.0, "gamma": 0.5, "beta": 0.1, "share_mean": False}
+    admm, closed = (HTEMTLRegressor(solver=name, **settings).fit(X, Y) for name in ("admm", "auto"))
+    assert_allclose(admm.coef_, closed.coef_, atol=1e-3)

@@ -1,5 +1,4 @@
 #include <Eigen/Cholesky>
-#include <Eigen/SVD>
 
 #include "support/linalg.hpp"
 
@@ -66,15 +65,6 @@ void invert_cholesky(MatrixSlot matrix) {
   }
   matrix.setIdentity();
   factor.triangularView<Eigen::Lower>().solveInPlace(matrix);
-}
-
-Svd::Svd(const Matrix& a) {
-  require(a.allFinite(), kOverflow);
-  const Eigen::BDCSVD<Matrix> svd(a, Eigen::ComputeThinU | Eigen::ComputeThinV);
-  require(svd.info() == Eigen::Success, "The singular value decomposition did not converge.");
-  left = svd.matrixU();
-  right = svd.matrixV();
-  values = svd.singularValues();
 }
 
 }  // namespace groupmtl
