@@ -2,6 +2,9 @@
 //
 // A kernel's share is the larger of its flop rate over the peak and its byte rate over the bandwidth of a
 // plain sum over a buffer of its size: the roofline. A small share marks the next thing to tune.
+#include <Eigen/Cholesky>
+#include <Eigen/Eigenvalues>
+#include <Eigen/SVD>
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -85,15 +88,18 @@ void time_kernels(const char* name, Index tasks, Index rows, Index d) {
     const Vector ones = Vector::Ones(p), per_task = Vector::Ones(tasks);
     return Problem(std::move(term), {Vector::Zero(d), ones, Vector::Zero(p), ones, per_task, per_task});
   };
-  const auto row_problem = [&](Loss loss) {
+  const auto row_problem = [&](std::shared_ptr<const Family> family) {
     return problem_over(std::make_shared<RowTerm>(dense_rows(X.data(), n, d, d, {order.data(), n}), starts,
-                                                  loss, y.data(), nullptr));
+                                                  family, Responses{y.data(), nullptr, nullptr}));
   };
   Matrix gradient(p, tasks + 1), out(d, tasks);
 
-  const Problem logistic = row_problem(Loss::kLogistic), squared = row_problem(Loss::kSquared);
+  const Problem logistic = row_problem(groupmtl::logistic()), squared = row_problem(gaussian()),
+                counts = row_problem(poisson());
   report("logistic loss and gradient", 4.0 * X.size(), 8.0 * X.size(),
          [&] { logistic.evaluate(point, gradient); });
+  report("Poisson loss and gradient", 4.0 * X.size(), 8.0 * X.size(),
+         [&] { counts.evaluate(point, gradient); });
   report("squared loss and gradient", 4.0 * X.size(), 8.0 * X.size(),
          [&] { squared.evaluate(point, gradient); });
 
@@ -114,8 +120,7 @@ void time_kernels(const char* name, Index tasks, Index rows, Index d) {
     report("block preconditioner, solve", 2.0 * grams.size(), 4.0 * grams.size(),
            [&] { blocks.solve(point, gradient); });
   } else {
-    report("row kernels", 1.0 * n * rows * d, 8.0 * X.size(),
-           [&] { row_problem(Loss::kLogistic).row_kernels(); });
+    report("row kernels", 1.0 * n * rows * d, 8.0 * X.size(), [&] { row_problem(gaussian()).row_kernels(); });
     report("row space, build", 2.0 / 3 * n * rows * rows + 8.0 * X.size(), 16.0 * X.size(),
            [&] { Preconditioner(logistic, point, ridge, BlockForm::kRowSpace); });
     const Preconditioner row_space(logistic, point, ridge, BlockForm::kRowSpace);
@@ -141,6 +146,29 @@ void time_kernels(const char* name, Index tasks, Index rows, Index d) {
   });
 }
 
+// The core's own decompositions stay only while they beat Eigen's.
+void compare_decompositions(Index side) {
+  const Matrix A = Matrix::Random(side, side), gram = A * A.transpose() + Matrix::Identity(side, side);
+  Matrix out, factor;
+  Vector values;
+  Eigen::SelfAdjointEigenSolver<Matrix> eigen(side);
+  const double eigen_gain =
+      seconds([&] { eigen.compute(gram); }) / seconds([&] { symmetric_eigen(gram, values, out); });
+  const double cholesky_gain = seconds([&] {
+                                 factor = gram;
+                                 sink = Eigen::LLT<MatrixSlot>(factor).info();
+                                 factor.triangularView<Eigen::Lower>().solveInPlace(out.setIdentity());
+                               }) /
+                               seconds([&] { invert_cholesky(out = gram); });
+  const double svd_gain =
+      seconds([&] {
+        sink = Eigen::BDCSVD<Matrix>(A, Eigen::ComputeThinU | Eigen::ComputeThinV).singularValues()[0];
+      }) /
+      seconds([&] { sink = Svd(A).values[0]; });
+  std::printf("  side %3td: eigenvectors %.2f, inverse Cholesky factor %.2f, SVD %.2f\n", side, eigen_gain,
+              cholesky_gain, svd_gain);
+}
+
 }  // namespace
 
 int main() {
@@ -148,6 +176,8 @@ int main() {
   std::printf(
       "One thread. Peak %.1f GFLOP/s; bandwidth %.0f GB/s over 1 MB, %.0f over 8 MB, %.0f over 256 MB\n",
       peak_flops() / 1e9, bandwidth(1e6) / 1e9, bandwidth(8e6) / 1e9, bandwidth(256e6) / 1e9);
+  std::printf("Eigen's time over the core's\n");
+  for (const Index side : {8, 20, 28, 45, 64, 139, 400}) compare_decompositions(side);
   time_kernels("School size", 139, 83, 27);
   time_kernels("Synthetic size", 20, 200, 150);
   time_kernels("Fashion-MNIST size", 45, 20, 128);

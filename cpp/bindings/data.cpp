@@ -44,38 +44,44 @@ const double* checked_weights(const Array<double>& targets, const Weights& weigh
 }
 
 Term row_term(std::unique_ptr<RowLayout> layout, py::object features, const Indices& order,
-              const Indices& starts, const Array<double>& targets, const Weights& weights, bool logistic) {
-  require(layout->n_features > 0, "At least one feature is needed.");
-  return {std::make_shared<RowTerm>(std::move(layout), checked_starts(starts, order.size()),
-                                    logistic ? Loss::kLogistic : Loss::kSquared, targets.data(),
-                                    checked_weights(targets, weights, order.size())),
-          py::make_tuple(features, order, targets, weights)};
+              const Indices& starts, const Array<double>& targets, const Weights& weights,
+              const std::shared_ptr<Family>& family, const Weights& offsets) {
+  require(layout->n_features >= 0, "The number of features must not be negative.");
+  require(family != nullptr, "A family is needed.");
+  require(!offsets || offsets->size() == order.size(), "Offsets must have one entry per observation.");
+  const Responses responses{targets.data(), checked_weights(targets, weights, order.size()),
+                            offsets ? offsets->data() : nullptr};
+  return {
+      std::make_shared<RowTerm>(std::move(layout), checked_starts(starts, order.size()), family, responses),
+      py::make_tuple(features, order, targets, weights, offsets)};
 }
 
 Term dense_term(const py::array_t<double, 0>& features, const Indices& order, const Indices& starts,
-                const Array<double>& targets, const Weights& weights, bool logistic) {
+                const Array<double>& targets, const Weights& weights, const std::shared_ptr<Family>& family,
+                const Weights& offsets) {
   constexpr Index kBytes = sizeof(double);
-  require(features.ndim() == 2 && (features.strides(1) == kBytes || features.shape(1) == 1) &&
+  require(features.ndim() == 2 && (features.strides(1) == kBytes || features.shape(1) <= 1) &&
               features.strides(0) % kBytes == 0,
           "Each row of the features must be contiguous.");
   return row_term(dense_rows(features.data(), features.shape(0), features.shape(1),
                              features.strides(0) / kBytes, checked_order(order, features.shape(0))),
-                  features, order, starts, targets, weights, logistic);
+                  features, order, starts, targets, weights, family, offsets);
 }
 
 Term sparse_term(const Array<double>& values, const Array<std::int32_t>& columns, const Indices& row_starts,
                  Index features, const Indices& order, const Indices& starts, const Array<double>& targets,
-                 const Weights& weights, bool logistic) {
+                 const Weights& weights, const std::shared_ptr<Family>& family, const Weights& offsets) {
   const auto rows = static_cast<Index>(checked_starts(row_starts, values.size()).size()) - 1;
   require(columns.size() == values.size() && all_below(columns, features),
           "The sparse matrix has a column index outside its shape.");
   return row_term(sparse_rows(values.data(), columns.data(), row_starts.data(), rows, features,
                               checked_order(order, rows)),
-                  py::make_tuple(values, columns, row_starts), order, starts, targets, weights, logistic);
+                  py::make_tuple(values, columns, row_starts), order, starts, targets, weights, family,
+                  offsets);
 }
 
 Term gram_term(const Array<double>& grams) {
-  require(grams.ndim() == 3 && grams.shape(0) > 0 && grams.shape(1) > 2 && grams.shape(1) == grams.shape(2),
+  require(grams.ndim() == 3 && grams.shape(0) > 0 && grams.shape(1) >= 2 && grams.shape(1) == grams.shape(2),
           "Gram matrices must have shape (tasks, features + 2, features + 2).");
   return {std::make_shared<GramTerm>(grams.data(), grams.shape(1) - 2, grams.shape(0)),
           py::make_tuple(grams)};
@@ -95,7 +101,7 @@ Column::Type type_of(const py::array& array) {
 Table table_of(const Parts& parts, const Vector& origin) {
   Table table{{}, origin};
   for (const auto& [array, levels] : parts) {
-    require(array.ndim() == 2 && array.shape(1) > 0 && array.shape(0) == parts[0].first.shape(0),
+    require(array.ndim() == 2 && array.shape(1) >= (levels > 0) && array.shape(0) == parts[0].first.shape(0),
             "The blocks of a table must be matrices of one height.");
     const auto* data = static_cast<const char*>(array.data());
     const Column::Type type = type_of(array);
@@ -157,9 +163,7 @@ void bind_term(py::module_& module) {
       .def("moments", [](const Term& term) {
         const DataTerm& data = *term.data;
         Matrix squares, sums;
-        without_gil([&] {
-          data.moments(data.curvature(Matrix::Zero(data.n_features + 1, data.n_tasks)), squares, sums);
-        });
+        without_gil([&] { data.moments(data.weights(), squares, sums); });
         return py::make_tuple(Vector(squares.rowwise().sum()), Vector(sums.rowwise().sum()));
       });
   module.def("dense_term", dense_term);

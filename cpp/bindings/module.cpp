@@ -7,6 +7,7 @@ namespace groupmtl {
 void bind_bilevel(pybind11::module_& module);
 void bind_baselines(pybind11::module_& module);
 void bind_data(pybind11::module_& module);
+void bind_families(pybind11::module_& module);
 void bind_solvers(pybind11::module_& module);
 void bind_hierarchical(pybind11::module_& module);
 
@@ -33,6 +34,7 @@ PYBIND11_MODULE(GROUPMTL_MODULE, module) {
   module.def("thread_limit", thread_limit);
   module.def("set_thread_limit", set_thread_limit);
   module.def("release_threads", release_threads);
+  bind_families(module);
   bind_data(module);
   bind_solvers(module);
   bind_baselines(module);

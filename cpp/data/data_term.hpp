@@ -3,6 +3,7 @@
 // Coefficient matrices are (d + 1) x T: column t holds task t's d slopes and then its intercept.
 #pragma once
 
+#include "families/family.hpp"
 #include "support/parallel.hpp"
 #include "support/types.hpp"
 
@@ -12,16 +13,20 @@ class RowTerm;
 
 class DataTerm {
  public:
-  DataTerm(Index features, Index tasks) : n_features(features), n_tasks(tasks) {}
+  DataTerm(Index features, Index tasks, std::shared_ptr<const Family> likelihood)
+      : n_features(features), n_tasks(tasks), family(std::move(likelihood)) {}
   virtual ~DataTerm() = default;
 
   // One pass over the data. `beside` runs once, as the first item of the same parallel loop, so that a serial
   // eigendecomposition can hide behind the pass.
   virtual void evaluate(const Matrix& coef, Vector& losses, Matrix& gradient, IndexedJob beside) const = 0;
 
-  // What the functions below need to know of the point: each observation's second derivative, or nothing
-  // where the Hessian is stored.
-  virtual Vector curvature(const Matrix& coef) const = 0;
+  // What the functions below need to know of the point: each observation's curvature, or nothing where the
+  // Hessian is stored. If `exact`, it is the true second derivative, which suits `hessian_product` alone: a
+  // loss that is not convex can make it negative.
+  virtual Vector curvature(const Matrix& coef, bool exact) const = 0;
+  // The observations' weights in place of their curvatures, which makes `moments` those of the features.
+  virtual Vector weights() const = 0;
   virtual void hessian_product(const Vector& curvature, const Matrix& direction, Matrix& out) const = 0;
   // One task's Hessian, (d + 1) x (d + 1): its Gram matrix under the squared loss.
   virtual void hessian(const Vector& curvature, Index task, MatrixSlot out) const = 0;
@@ -38,6 +43,7 @@ class DataTerm {
   virtual const RowTerm* rows() const { return nullptr; }
 
   const Index n_features, n_tasks;
+  const std::shared_ptr<const Family> family;
 };
 
 }  // namespace groupmtl

@@ -24,7 +24,7 @@ struct PacketFor<true> {
   using Type = packet_traits<double>::type;
 };
 
-// Rows must be at least one packet long.
+// Rows must be at least one packet long, or empty.
 template <bool kVectorized>
 class DenseRows final : public RowLayout {
   using Packet = typename PacketFor<kVectorized>::Type;
@@ -35,6 +35,7 @@ class DenseRows final : public RowLayout {
       : RowLayout(features, order.size), values_(values), rows_(rows), stride_(stride), order_(order.rows) {}
 
   void multiply(Index first, Index count, const double* coef, double* out) const override {
+    if (n_features == 0) return std::fill(out, out + count, 0.0);
     double tail[kLanes], sums[kQuad];
     for (Index k = 0; k < kLanes; ++k)
       tail[k] = kLanes - k <= n_features % kLanes ? coef[n_features - kLanes + k] : 0;
@@ -111,6 +112,7 @@ class DenseRows final : public RowLayout {
   template <bool kSquared>
   void add_all(Index first, Index count, const double* factors, double* out) const {
     const Index length = n_features;
+    if (length == 0) return;
     for (Index i = 0; i < count; i += kQuad) {
       const Quad x = quad(first + i, first + count), ahead = quad(first + count + i, n_observations);
       Packet factor[kQuad];

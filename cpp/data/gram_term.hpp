@@ -11,10 +11,12 @@ namespace groupmtl {
 class GramTerm final : public DataTerm {
  public:
   // Borrows `tasks` consecutive matrices of side features + 2.
-  GramTerm(const double* grams, Index features, Index tasks) : DataTerm(features, tasks), grams_(grams) {}
+  GramTerm(const double* grams, Index features, Index tasks)
+      : DataTerm(features, tasks, gaussian()), grams_(grams) {}
 
   void evaluate(const Matrix& coef, Vector& losses, Matrix& gradient, IndexedJob beside) const override;
-  Vector curvature(const Matrix&) const override { return {}; }
+  Vector curvature(const Matrix&, bool) const override { return {}; }
+  Vector weights() const override { return {}; }
   void hessian_product(const Vector&, const Matrix& direction, Matrix& out) const override;
   void hessian(const Vector&, Index task, MatrixSlot out) const override;
   void moments(const Vector&, Matrix& squares, Matrix& sums) const override;

@@ -1,5 +1,6 @@
 #include "data/problem.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "data/row_term.hpp"
@@ -66,9 +67,16 @@ double Problem::evaluate(MatrixView point, MatrixSlot gradient) const {
   return evaluate(point, gradient, [](Index) {});
 }
 
-Vector Problem::curvature(MatrixView point) const {
+double Problem::rounding_scale(double start, double value) const {
+  // One outlying row can put a steep loss's start at exp(50), which says nothing of the optimum. This many
+  // times the value, plus one nat for a perfect fit, still leaves eleven digits.
+  constexpr double kLargestFall = 1e3;
+  return bend() == Family::Bend::kSteep ? std::min(start, kLargestFall * (value + 1)) : start;
+}
+
+Vector Problem::curvature(MatrixView point, bool exact) const {
   expand(point);
-  return data_->curvature(raw_);
+  return data_->curvature(raw_, exact);
 }
 
 void Problem::hessian_product(const Vector& curvature, MatrixView direction, MatrixSlot out) const {

@@ -39,7 +39,11 @@ class Problem {
   // Each task's weighted loss at the last point evaluated.
   const Vector& task_losses() const { return losses_; }
 
-  Vector curvature(MatrixView point) const;
+  // The size of the terms whose rounding blurs an objective that has come down from `start` to `value`.
+  double rounding_scale(double start, double value) const;
+
+  // See DataTerm.
+  Vector curvature(MatrixView point, bool exact = false) const;
   void hessian_product(const Vector& curvature, MatrixView direction, MatrixSlot out) const;
   // The Hessian of one task's weighted loss in v, without ridges.
   void task_hessian(const Vector& curvature, Index task, MatrixSlot out) const;
@@ -55,6 +59,7 @@ class Problem {
   const std::vector<Matrix>& row_kernels() const;
   bool has_row_kernels() const { return !row_kernels_.empty(); }
 
+  Family::Bend bend() const { return data_->family->bend; }
   const DataTerm& data() const { return *data_; }
   const Index n_features, n_tasks;
   const ModelSpace space;

@@ -18,14 +18,12 @@ const auto nothing = [](Index) {};
 
 }  // namespace
 
-RowTerm::RowTerm(std::unique_ptr<RowLayout> layout, std::vector<Index> starts, Loss loss,
-                 const double* targets, const double* weights)
-    : DataTerm(layout->n_features, static_cast<Index>(starts.size()) - 1),
+RowTerm::RowTerm(std::unique_ptr<RowLayout> layout, std::vector<Index> starts,
+                 std::shared_ptr<const Family> likelihood, Responses responses)
+    : DataTerm(layout->n_features, static_cast<Index>(starts.size()) - 1, std::move(likelihood)),
       layout_(std::move(layout)),
       starts_(std::move(starts)),
-      loss_(loss),
-      targets_(targets),
-      weights_(weights) {
+      responses_(responses) {
   const double row_cost = layout_->row_cost() + 1;
   batch_rows_ = std::clamp<Index>(static_cast<Index>(kBatchValues / row_cost) / 4 * 4, 8, kBatchRows);
   // A block must outweigh the column that it writes, which matters for sparse rows.
@@ -63,9 +61,14 @@ void RowTerm::accumulate(Matrix& out, Vector* totals, IndexedJob beside, const V
   }
 }
 
-void RowTerm::margins(const Matrix& coef, Index task, Index first, Index count, double* out) const {
+void RowTerm::products(const Matrix& coef, Index task, Index first, Index count, double* out) const {
   layout_->multiply(first, count, &coef(0, task), out);
   Eigen::Map<Eigen::ArrayXd>(out, count) += coef(n_features, task);
+}
+
+void RowTerm::margins(const Matrix& coef, Index task, Index first, Index count, double* out) const {
+  products(coef, task, first, count, out);
+  if (responses_.offsets) Vector::Map(out, count) += Vector::Map(responses_.offsets + first, count);
 }
 
 void RowTerm::add_rows(Index first, Index count, const double* factors, double* out) const {
@@ -81,7 +84,7 @@ void RowTerm::evaluate(const Matrix& coef, Vector& losses, Matrix& gradient, Ind
     alignas(64) double values[kBatchRows];
     margins(coef, task, first, count, values);
     const double loss =
-        loss_and_slopes(loss_, count, values, targets_ + first, weights_ ? weights_ + first : nullptr);
+        family->loss_and_slopes(count, values, responses_.targets + first, weights_from(first));
     add_rows(first, count, values, column);
     return loss;
   });
@@ -96,13 +99,19 @@ Vector RowTerm::margins(const Matrix& coef) const {
   return out;
 }
 
-Vector RowTerm::curvature(const Matrix& coef) const {
-  const bool needs_margins = loss_ != Loss::kSquared && !coef.isZero(0);
-  Vector out = needs_margins ? margins(coef) : Vector::Zero(layout_->n_observations);
+Vector RowTerm::weights() const {
+  if (responses_.weights) return Vector::Map(responses_.weights, layout_->n_observations);
+  return Vector::Ones(layout_->n_observations);
+}
+
+Vector RowTerm::curvature(const Matrix& coef, bool exact) const {
+  if (family->bend == Family::Bend::kConstant) return weights();
+  Vector out = coef.isZero(0) && !responses_.offsets ? Vector::Zero(layout_->n_observations) : margins(coef);
+  const auto derive = exact ? &Family::second_derivatives : &Family::curvatures;
   parallel_for((out.size() + kBatchRows - 1) / kBatchRows, kLossCost * out.size() / 2, [&](Index batch) {
     const Index first = batch * kBatchRows;
-    loss_curvatures(loss_, std::min(kBatchRows, out.size() - first), &out[first],
-                    weights_ ? weights_ + first : nullptr);
+    (*family.*derive)(std::min(kBatchRows, out.size() - first), &out[first], responses_.targets + first,
+                      weights_from(first));
   });
   return out;
 }
@@ -111,7 +120,7 @@ void RowTerm::hessian_product(const Vector& curvature, const Matrix& direction, 
   out.resize(n_features + 1, n_tasks);
   accumulate(out, nullptr, nothing, [&](Index task, Index first, Index count, double* column) {
     alignas(64) double values[kBatchRows];
-    margins(direction, task, first, count, values);
+    products(direction, task, first, count, values);
     for (Index i = 0; i < count; ++i) values[i] *= curvature[first + i];
     add_rows(first, count, values, column);
     return 0.0;

@@ -1,22 +1,27 @@
-// A data term over rows: any layout with any loss. Task t owns observations [starts[t], starts[t + 1]).
+// A data term over rows: any layout with any family. Task t owns observations [starts[t], starts[t + 1]).
 #pragma once
 
 #include <vector>
 
 #include "data/data_term.hpp"
 #include "data/row_layout.hpp"
-#include "losses/loss.hpp"
 
 namespace groupmtl {
 
+// One borrowed entry per observation. `weights` and `offsets` may be null. An offset is a known part of the
+// margin, such as a log exposure.
+struct Responses {
+  const double *targets, *weights, *offsets;
+};
+
 class RowTerm final : public DataTerm {
  public:
-  // Borrows `targets` and `weights`; the latter may be null.
-  RowTerm(std::unique_ptr<RowLayout> layout, std::vector<Index> starts, Loss loss, const double* targets,
-          const double* weights);
+  RowTerm(std::unique_ptr<RowLayout> layout, std::vector<Index> starts,
+          std::shared_ptr<const Family> likelihood, Responses responses);
 
   void evaluate(const Matrix& coef, Vector& losses, Matrix& gradient, IndexedJob beside) const override;
-  Vector curvature(const Matrix& coef) const override;
+  Vector curvature(const Matrix& coef, bool exact) const override;
+  Vector weights() const override;
   void hessian_product(const Vector& curvature, const Matrix& direction, Matrix& out) const override;
   void hessian(const Vector& curvature, Index task, MatrixSlot out) const override;
   void moments(const Vector& curvature, Matrix& squares, Matrix& sums) const override;
@@ -25,10 +30,11 @@ class RowTerm final : public DataTerm {
   double stored_values() const override { return layout_->stored_values(); }
   const RowTerm* rows() const override { return this; }
 
-  // Every observation's margin.
+  // Every observation's margin, with its offset.
   Vector margins(const Matrix& coef) const;
 
   const RowLayout& layout() const { return *layout_; }
+  const Responses& responses() const { return responses_; }
   Index first(Index task) const { return starts_[task]; }
   Index count(Index task) const { return starts_[task + 1] - starts_[task]; }
 
@@ -43,13 +49,17 @@ class RowTerm final : public DataTerm {
   // first batch. It returns a number, and these are summed per task into `totals`.
   template <class Visit>
   void accumulate(Matrix& out, Vector* totals, IndexedJob beside, const Visit& visit) const;
+  // The margins without their offsets, and with them.
+  void products(const Matrix& coef, Index task, Index first, Index count, double* out) const;
   void margins(const Matrix& coef, Index task, Index first, Index count, double* out) const;
+  const double* weights_from(Index first) const {
+    return responses_.weights ? responses_.weights + first : nullptr;
+  }
   void add_rows(Index first, Index count, const double* factors, double* out) const;
 
   std::unique_ptr<RowLayout> layout_;
   std::vector<Index> starts_;
-  Loss loss_;
-  const double *targets_, *weights_;
+  Responses responses_;
   std::vector<Block> blocks_;
   Index spare_columns_ = 0, batch_rows_;
 };

@@ -11,7 +11,7 @@ SmoothedGroupPenalty::SmoothedGroupPenalty(Index features, GroupPenaltySettings 
                                            std::vector<Matrix> shifts)
     : settings_(std::move(settings)), shifts_(std::move(shifts)), groups_(settings_.theta.cols()) {
   const auto& [theta, lam, eps, mu] = settings_;
-  require(features > 0 && theta.size() > 0 && theta.allFinite(), "theta must be finite and not empty.");
+  require(theta.size() > 0 && theta.allFinite(), "theta must be finite and not empty.");
   require(lam >= 0 && eps >= 0 && mu > 0 && std::isfinite(lam + eps + mu),
           "lam and eps must not be negative, and the smoothing must be positive.");
   require(shifts_.empty() || shifts_.size() == groups_.size(), "A warm start needs one matrix per group.");

@@ -30,7 +30,7 @@ TraceNormEnvelope::TraceNormEnvelope(const Matrix& theta, Index features, double
     for (Index t = 0; t < theta.rows(); ++t) {
       if (theta(t, l) > 0) group.tasks.push_back(t);
     }
-    if (group.tasks.empty()) continue;
+    if (group.tasks.empty() || features == 0) continue;
     group.theta = theta.col(l)(group.tasks);
     group.multiplier.setZero(features, group.theta.size());
     group.next_multiplier = group.multiplier;

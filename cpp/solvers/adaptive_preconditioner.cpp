@@ -20,7 +20,9 @@ constexpr double kIllConditioned = 60;
 }  // namespace
 
 bool AdaptivePreconditioner::advance(MatrixView point, const std::function<Metric(bool)>& metric) {
-  if (steps_++ < due_) return false;
+  const bool is_due = steps_++ >= due_;
+  if (!is_due && !is_outgrown()) return false;
+  losses_at_renewal_ = problem_.task_losses();
   const BlockPlan plan(problem_);
   const double step_cost = problem_.data().pass_cost() + penalty_cost_ + kRecursionCost * point.size();
   const double price = (plan.build_cost + kFirstSolves * plan.solve_cost) / step_cost;
@@ -34,8 +36,18 @@ bool AdaptivePreconditioner::advance(MatrixView point, const std::function<Metri
   if (exact_) current_.emplace(problem_, point, metric(plan.form == BlockForm::kDense), plan.form);
   const double interval = exact_ ? std::max(plan.build_cost / (step_cost + plan.solve_cost), 2.0)
                                  : std::max(price, kFewestDiagonalSteps);
-  due_ = steps_ + static_cast<Index>(interval * std::pow(1.4, std::min<Index>(renewals_++, 6)));
+  due_ = steps_ + static_cast<Index>(interval * std::pow(1.4, std::min<Index>(renewals_, 6)));
+  renewals_ += is_due;
   return true;
+}
+
+// Where the means are far too high, a task's loss and its curvature are both their sum.
+bool AdaptivePreconditioner::is_outgrown() const {
+  // A Newton step from there divides the loss by e, so this renews at about every other one.
+  constexpr double kFall = 4;
+  const Vector& losses = problem_.task_losses();
+  return problem_.bend() == Family::Bend::kSteep && losses.size() == losses_at_renewal_.size() &&
+         (kFall * losses.array() < losses_at_renewal_.array()).any();
 }
 
 // Of loss plus ridge, under the current diagonal form. The largest eigenvalue comes from a few power steps.

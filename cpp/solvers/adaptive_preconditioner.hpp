@@ -3,6 +3,7 @@
 // An exact one can cost many iterations, and an easy problem is done before it would pay. So unless it is
 // cheap, the diagonal form runs until the iterations have cost about as much, and is then replaced only if it
 // leaves the loss ill conditioned. Renewals are spaced by their price too, and ever further apart.
+// Under a steep loss they also come whenever some task's loss has changed so much that its curvature has.
 #pragma once
 
 #include <functional>
@@ -18,17 +19,20 @@ class AdaptivePreconditioner {
   AdaptivePreconditioner(const Problem& problem, double penalty_cost)
       : problem_(problem), penalty_cost_(penalty_cost) {}
 
-  // Call before each step. `metric(shaped)` is asked for only on a renewal. Returns whether there was one.
+  // Call before each step, at the point last evaluated. `metric(shaped)` is asked for only on a renewal.
+  // Returns whether there was one.
   bool advance(MatrixView point, const std::function<Metric(bool)>& metric);
   void solve(MatrixView gradient, MatrixSlot out) const { current_->solve(gradient, out); }
   bool is_exact() const { return exact_; }
 
  private:
+  bool is_outgrown() const;
   double diagonal_condition(MatrixView point, const Vector& ridge) const;
 
   const Problem& problem_;
   double penalty_cost_;
   std::optional<Preconditioner> current_;
+  Vector losses_at_renewal_;
   Index steps_ = 0, due_ = 0, renewals_ = 0;
   bool exact_ = false;
 };

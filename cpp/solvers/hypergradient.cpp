@@ -37,7 +37,7 @@ Matrix solve_adjoint(const Problem& train, SmoothedGroupPenalty& penalty, const 
   const BlockForm form = BlockPlan(train).form;
   const Preconditioner blocks(train, point, penalty.metric(deviations(point), form == BlockForm::kDense),
                               form);
-  const Vector curvature = train.curvature(point);
+  const Vector curvature = train.curvature(point, true);
   Matrix solution = Matrix::Zero(point.rows(), point.cols());
   Matrix scaled = solution, product = solution, penalty_product(train.n_features, train.n_tasks);
   blocks.solve(residual, scaled);
@@ -94,6 +94,7 @@ Hypergradient implicit_hypergradient(const Problem& train, const Problem& valida
 Hypergradient unrolled_hypergradient(const Problem& train, const Problem& validation, const Matrix& theta,
                                      double lam, double eps, Index steps, std::vector<Matrix> dual) {
   check_shapes(train, validation, theta);
+  require(train.bend() == Family::Bend::kConstant, "The dual iteration needs the squared loss.");
   require(lam > 0 && eps > 0 && steps >= 0, "The dual iteration needs lam > 0, eps > 0 and steps >= 0.");
   const Index d = train.n_features, tasks = train.n_tasks;
   SmoothedGroupPenalty prox(d, {theta, lam, 0, lam / (kStepShare * eps)}, std::move(dual));

@@ -21,6 +21,9 @@ class LayeredObjective final : public Objective {
   void prepare_step(const Vector& x) override;
   void precondition(const Vector& gradient, Vector& out) override;
   bool preconditioner_has_scale() const override { return false; }
+  double rounding_scale(double start, double value) const override {
+    return problem_.rounding_scale(start, value);
+  }
 
   // At the last evaluation, with layers counted from 0: W_k, the gradient at inner layer k's output, and the
   // point that holds W_m.

@@ -173,7 +173,8 @@ Descent minimize(Objective& objective, Vector& x, const Stopping& stopping) {
     if (stopping.is_done && stopping.is_done(value, gradient)) break;
     objective.prepare_step(x);
     const double slope = inverse.apply(objective, gradient, direction);
-    const double noise = kNoise * (std::abs(value) + 1e-2 * std::abs(descent.history[0]));
+    const double noise =
+        kNoise * (std::abs(value) + 1e-2 * std::abs(objective.rounding_scale(descent.history[0], value)));
     const double enough = std::max(stopping.tol * std::abs(value), noise);
     if (!stopping.is_done && std::abs(slope) <= 2 * enough &&
         (decrease <= enough || std::abs(slope) <= 1e-2 * enough))

@@ -19,6 +19,8 @@ class Objective {
   // Whether the preconditioner has the right size as well as the right shape. If not, it is rescaled at each
   // step, at the price of a second application.
   virtual bool preconditioner_has_scale() const = 0;
+  // The size of the terms whose rounding blurs a value that has come down from `start`.
+  virtual double rounding_scale(double start, double /*value*/) const { return start; }
 };
 
 struct Stopping {

@@ -30,11 +30,16 @@ double solve_free_intercepts(const Problem& problem, const Matrix& ridge, Matrix
   double value = problem.evaluate(point, gradient);
   Matrix free = Matrix::Zero(point.rows(), point.cols()), bends = free;
   free.row(d) = (ridge.row(d).array() == 0 && gradient.row(d).array() != 0).cast<double>();
-  for (int i = 0; i < 20 && !free.isZero(0); ++i) {
+  // Close to the optimum Newton's method needs two or three, and a one-sided task gains a factor e by each.
+  constexpr int kMostSteps = 20;
+  for (int i = 0; i < kMostSteps && !free.isZero(0); ++i) {
     problem.hessian_product(problem.curvature(point), free, bends);
-    const Vector step =
+    Vector step =
         (free.row(d).array() * gradient.row(d).array() / bends.row(d).array().max(1e-300)).transpose();
     if (step.dot(gradient.row(d).transpose()) <= 1e-22 * value) break;
+    // Under a log or logit link a longer step can overshoot without bound, and raise the dual value with it.
+    if (problem.bend() == Family::Bend::kBounded || problem.bend() == Family::Bend::kSteep)
+      step = step.cwiseMax(-1.0).cwiseMin(1.0);
     point.row(d) -= step.transpose();
     value = problem.evaluate(point, gradient);
   }
@@ -47,7 +52,7 @@ double typical_singular_value(const Problem& problem, MatrixView point, const Ma
   const Metric ridge{Vector::Constant(problem.n_tasks, eps), {}, {}};
   Preconditioner(problem, point, ridge, BlockForm::kDiagonal).solve(gradient, step);
   return (deviations(point) - deviations(step)).norm() /
-         std::sqrt(std::min(problem.n_features, problem.n_tasks));
+         std::sqrt(std::clamp<Index>(problem.n_features, 1, problem.n_tasks));
 }
 
 }  // namespace
@@ -62,7 +67,8 @@ CertifiedDescent solve_trace_norm(const Problem& problem, const Matrix& theta, d
 
   Matrix point = as_point(problem, x), gradient(point.rows(), point.cols());
   Matrix penalty_gradient(problem.n_features, problem.n_tasks);
-  const double noise = 1e-14 * problem.evaluate(point, gradient);
+  const double start = problem.evaluate(point, gradient);
+  const bool convex = problem.bend() != Family::Bend::kIndefinite;
   TraceNormEnvelope envelope(theta, problem.n_features, lam, eps);
   const double knee = kFirstKnee * typical_singular_value(problem, point, gradient, eps);
   envelope.start(deviations(gradient) + eps * deviations(point), lam > 0 && knee > 0 ? lam / knee : 1);
@@ -87,13 +93,14 @@ CertifiedDescent solve_trace_norm(const Problem& problem, const Matrix& theta, d
         closing ? solve_free_intercepts(problem, ridge, point, gradient) : problem.evaluate(point, gradient);
     lagrangian += envelope.linearized(deviations(point), penalty_gradient);
     deviations(gradient) += penalty_gradient;
-    if (closing) dual = std::max(dual, lagrangian - slack(gradient));
+    if (closing) dual = std::max(convex ? dual : 0, lagrangian - slack(gradient));
 
     double value = envelope.round_to_primal(deviations(point));
     value += problem.evaluate(point, gradient);
     if (value < primal) primal = value, as_point(problem, x) = point;
     result.descent.history.push_back(primal);
 
+    const double noise = 1e-14 * problem.rounding_scale(start, primal);
     const auto relative = [&](double bound) {
       return primal - bound > noise ? (primal - bound) / primal : 0;
     };

@@ -6,7 +6,9 @@
 //
 //     Lagrangian(x) - sum_i g_i^2 / (2 ridge_i).
 //
-// Intercepts without a ridge are first solved for exactly, which makes their g zero.
+// Intercepts without a ridge are first solved for exactly, which makes their g zero. A loss that is not
+// convex has no such bound. The same formula, at the latest point alone, then measures how far that point is
+// from stationary.
 //
 // Proximal gradient would need no inner solver, but has no closed form when groups overlap, and cannot use
 // the per-task preconditioner.

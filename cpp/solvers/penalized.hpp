@@ -15,6 +15,9 @@ class PenalizedObjective final : public Objective {
   void prepare_step(const Vector& x) override;
   void precondition(const Vector& gradient, Vector& out) override;
   bool preconditioner_has_scale() const override { return preconditioner_.is_exact(); }
+  double rounding_scale(double start, double value) const override {
+    return problem_.rounding_scale(start, value);
+  }
 
  private:
   const Problem& problem_;

@@ -33,7 +33,7 @@ BlockPlan::BlockPlan(const Problem& problem) : form(BlockForm::kDiagonal), build
     const double total = handicap * (build + 10 * solve);
     if (total < best) best = total, form = candidate, build_cost = build, solve_cost = solve;
   };
-  if (data.hessian_cost() / 2 + tasks * factor_cost(p) < kFree) {
+  if (problem.n_features == 0 || data.hessian_cost() / 2 + tasks * factor_cost(p) < kFree) {
     consider(BlockForm::kDense, 0, 0, 1);
     return;
   }

@@ -5,11 +5,20 @@ from functools import cached_property
 
 import numpy as np
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, special, stats
 
 from groupmtl._support.native import core
 
 STEPS = 5
+
+# Each family, and SciPy's distribution of its targets given their margins.
+FAMILIES = {
+    "gaussian": (core.gaussian(), lambda m: stats.norm(m)),
+    "logistic": (core.logistic(), lambda m: stats.bernoulli(special.expit(m))),
+    "poisson": (core.poisson(), lambda m: stats.poisson(np.exp(m))),
+    "negative_binomial": (core.negative_binomial(1.7), lambda m: stats.nbinom(1.7, 1.7 / (1.7 + np.exp(m)))),
+    "student": (core.student(3.5, 0.8), lambda m: stats.t(3.5, m, 0.8)),
+}
 
 
 @dataclass
@@ -17,20 +26,22 @@ class Case:
     task_sizes: list[int]  # some may be zero
     d: int
     layout: str
-    logistic: bool
+    family_name: str
     weighted: bool
     seed: int
 
     def __post_init__(self):
-        self.logistic &= self.layout != "gram"
+        self.family_name = "gaussian" if self.layout == "gram" else self.family_name
+        self.family, self.distribution = FAMILIES[self.family_name]
         rng = self.rng = np.random.default_rng(self.seed)
         self.T, self.n = len(self.task_sizes), sum(self.task_sizes)
         self.X = self.normal(self.n + 2, self.d) * (rng.random((self.n + 2, self.d)) < 0.7)
         self.order = rng.integers(len(self.X), size=self.n)
         self.starts = np.cumsum([0, *self.task_sizes])
         self.task = np.repeat(np.arange(self.T), self.task_sizes)
-        self.y = 1.0 * (rng.random(self.n) < 0.5) if self.logistic else self.normal(self.n)
+        self.y = 1.0 * self.distribution(np.zeros(self.n)).rvs(self.n, random_state=rng)
         self.weights = self.positive(self.n) if self.weighted else None
+        self.offsets = self.normal(self.n) if self.seed % 2 and self.layout != "gram" else None
 
     def normal(self, *shape):
         return self.rng.standard_normal(shape)
@@ -53,15 +64,24 @@ class Case:
     def parts(self):
         """X as the blocks of a table, with strides of both signs."""
         first = np.ascontiguousarray(self.X[::-1, :1])[::-1]
-        return [(first, 0), (np.asfortranarray(self.X[:, 1:]), 0)][: min(self.d, 2)]
+        return [(first, 0), (np.asfortranarray(self.X[:, 1:]), 0)][: 1 + (self.d > 1)]
 
     def term_call(self):
         if self.layout == "gram":
             return core.gram_term, self.grams
         if self.layout == "dense":
-            return core.dense_term, self.X, *self.observations(), self.logistic
+            return core.dense_term, self.X, *self.observations(), self.family, self.offsets
         X = sparse.csr_array(self.X)
-        return core.sparse_term, X.data, X.indices, X.indptr, self.d, *self.observations(), self.logistic
+        return (
+            core.sparse_term,
+            X.data,
+            X.indices,
+            X.indptr,
+            self.d,
+            *self.observations(),
+            self.family,
+            self.offsets,
+        )
 
     def term(self):
         function, *arguments = self.term_call()
@@ -131,10 +151,10 @@ class Case:
         return core.FusionEnvelope(self.d, self.T, 0.5, 1.0)
 
     def squared(self):
-        return Case(self.task_sizes, self.d, self.layout, False, self.weighted, self.seed)
+        return Case(self.task_sizes, self.d, self.layout, "gaussian", self.weighted, self.seed)
 
     def laid_out(self, layout):
-        return Case(self.task_sizes, self.d, layout, self.logistic, self.weighted, self.seed)
+        return Case(self.task_sizes, self.d, layout, self.family_name, self.weighted, self.seed)
 
 
 # Sizes on both sides of the kernels' vector widths and batches.
@@ -143,7 +163,7 @@ cases = st.builds(
     task_sizes=st.lists(st.sampled_from([0, 1, 2, 3, 5, 9, 33, 131]), min_size=1, max_size=6),
     d=st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 17]),
     layout=st.sampled_from(["dense", "sparse", "gram"]),
-    logistic=st.booleans(),
+    family_name=st.sampled_from(list(FAMILIES)),
     weighted=st.booleans(),
     seed=st.integers(0, 1000),
 )
@@ -188,6 +208,15 @@ def _method(name, owner, arguments=lambda c: ()):
 
 # By name, a function from a case to the callable and its arguments.
 CALLS = {
+    **_direct("gaussian", lambda c: ()),
+    **_direct("logistic", lambda c: ()),
+    **_direct("poisson", lambda c: ()),
+    **_direct("negative_binomial", lambda c: c.positive(1).tolist()),
+    **_direct("student", lambda c: c.positive(2).tolist()),
+    **_method("Family.losses", lambda c: c.family, lambda c: (c.normal(c.n), c.y)),
+    **_method("Family.normalisers", lambda c: c.family, lambda c: [c.y]),
+    **_method("Family.shape", lambda c: c.family),
+    **_method("Family.with_shape", lambda c: core.negative_binomial(1.0), lambda c: [2.0]),
     "dense_term": lambda c: c.laid_out("dense").term_call(),
     "sparse_term": lambda c: c.laid_out("sparse").term_call(),
     "gram_term": lambda c: c.laid_out("gram").term_call(),
@@ -227,6 +256,9 @@ CALLS = {
     **_method("Alternation.point_gradient", Case.alternation),
     **_method("Alternation.points", Case.alternation),
     **_method("Alternation.layers", Case.alternation),
+    **_direct("svd", lambda c: [c.W()]),
+    **_direct("symmetric_eigen", lambda c: [(W := c.W()).T @ W]),
+    **_direct("invert_cholesky", lambda c: [(W := c.W()).T @ W]),
     **_direct("svt", lambda c: (c.W(), 0.5)),
     **_direct("hte_forward", lambda c: (c.W(), *c.layer())),
     **_direct("hte_backward", lambda c: (c.W(), *c.layer(), c.W())),

@@ -15,6 +15,13 @@ from groupmtl._support.native import core
 from groupmtl._support.threads import kernel_threads
 
 THREAD_CONTROLS = {"set_cancellation_check", "thread_limit", "set_thread_limit", "release_threads"}
+NEED_FEATURES = {
+    "FusionEnvelope",
+    "FusionEnvelope.evaluate",
+    "FusionEnvelope.advance",
+    "weighted_roots",
+    "project_on_transport",
+}
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of NumPy, on spoilt values
 every_call = pytest.mark.parametrize("name", CALLS)
@@ -66,7 +73,9 @@ def test_every_entry_point_is_driven():
 
     classes = [name for name in public(core) if isinstance(getattr(core, name), type)]
     methods = {f"{name}.{method}" for name in classes for method in public(getattr(core, name))}
-    assert (public(core) | methods) - THREAD_CONTROLS - {"Term"} == set(CALLS), "Update tests/core/calls.py."
+    assert (public(core) | methods) - THREAD_CONTROLS - {"Term", "Family"} == set(CALLS), (
+        "Update tests/core/calls.py."
+    )
 
 
 @every_call
@@ -87,7 +96,9 @@ def test_each_wrong_argument_raises_or_returns(name, layout):
     """Whichever it does, the interpreter survives, and the next valid call gives what it gave before."""
 
     def fresh():
-        return CALLS[name](Case([2, 0, 3], 2, layout, layout == "sparse", True, 1))
+        return CALLS[name](
+            Case([2, 0, 3], 2, layout, "poisson" if layout == "sparse" else "gaussian", True, 1)
+        )
 
     function, *arguments = fresh()
     expected = leaves(use(function(*arguments)))
@@ -115,18 +126,30 @@ def test_an_argument_from_another_problem_raises_or_returns(name, case, other, p
 def test_every_layout_gives_the_losses_of_dense_algebra(case):
     coef = case.point()[:-1]
     margins = (case.X[case.order] * coef[case.task, :-1]).sum(axis=1) + coef[case.task, -1]
-    losses = np.logaddexp(0, margins) - case.y * margins if case.logistic else (margins - case.y) ** 2 / 2
+    losses = case.family.losses(margins + (0 if case.offsets is None else case.offsets), case.y)
     expected = np.bincount(case.task, losses * (case.weights if case.weighted else 1), case.T)
     assert_allclose(case.term().losses(coef), expected, rtol=1e-9, atol=1e-9)
 
 
 @given(cases)
 def test_the_gradient_and_hessian_match_finite_differences(case):
-    problem, point, along, step = case.problem(), case.point(), case.point(), 1e-5
+    problem, point, along, step = case.problem(), 0.1 * case.point(), case.point(), 1e-6
     ahead, behind = problem.evaluate(point + step * along), problem.evaluate(point - step * along)
     slope = (problem.evaluate(point)[1] * along).sum()
     assert slope == pytest.approx((ahead[0] - behind[0]) / (2 * step), rel=1e-5, abs=1e-4)
-    assert_allclose(problem.hessian_product(point, along), (ahead[1] - behind[1]) / (2 * step), atol=1e-3)
+    bent, exact = problem.hessian_product(point, along), (ahead[1] - behind[1]) / (2 * step)
+    if case.family_name == "student":
+        assert (along * bent).sum() >= max((along * exact).sum() - 1e-3, 0)
+    else:
+        assert_allclose(bent, exact, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in NEED_FEATURES])
+@pytest.mark.parametrize("layout", ["dense", "sparse", "gram"])
+def test_there_may_be_no_features(name, layout):
+    function, *arguments = CALLS[name](Case([2, 0, 9], 0, layout, "logistic", True, 3))
+    for _, value in leaves(use(function(*arguments))):
+        assert np.isfinite(value).all()
 
 
 @given(cases, st.sampled_from([np.float64, np.float32, np.int64, np.int32]))
@@ -153,7 +176,7 @@ def test_the_counting_sort_is_stable(keys):
 def test_two_threads_give_the_result_of_one(name, layout):
     results = []
     for threads in (1, 2):
-        function, *arguments = CALLS[name](Case([0, 1, *[131] * 20], 33, layout, True, True, 0))
+        function, *arguments = CALLS[name](Case([0, 1, *[131] * 20], 33, layout, "logistic", True, 0))
         with kernel_threads(threads):
             results.append(leaves(function(*arguments)))
     for (_, one), (_, two) in zip(*results, strict=True):

@@ -18,7 +18,7 @@ def make_term(layout, data):
     if layout == "gram":
         origin = np.zeros(data.n_features)
         return core.gram_term(core.reduce_to_grams([(data.X, 0)], origin, order, starts, data.y, data.weight))
-    rest = order, starts, data.y, data.weight, data.classify
+    rest = order, starts, data.y, data.weight, core.logistic() if data.classify else core.gaussian(), None
     if layout == "dense":
         return core.dense_term(data.X, *rest)
     X = sparse.csr_array(data.X)

@@ -14,7 +14,15 @@ cases = pytest.mark.parametrize(("classify", "n_layers"), [(False, 1), (True, 2)
 def plain_problem(classify):
     data = low_rank_tasks(classify, T, D)
     order, starts = core.sort_by_key(data.task, T)
-    term = core.dense_term(data.X, order, starts, data.y, row_factors(data, "mean"), classify)
+    term = core.dense_term(
+        data.X,
+        order,
+        starts,
+        data.y,
+        row_factors(data, "mean"),
+        core.logistic() if classify else core.gaussian(),
+        None,
+    )
     off = np.zeros(D + 1)
     return data, core.Problem(term, np.zeros(D), np.append(np.ones(D), 0), off, off, np.ones(T), np.zeros(T))
 

@@ -61,10 +61,10 @@ class Features:
         self, rows: Ints, starts: Ints, target: Floats, weight: Floats | None, family: Family
     ) -> core.Term:
         if self.is_sparse:
-            return core.sparse_term(*self._compressed, rows, starts, target, weight, family.native())
+            return core.sparse_term(*self._compressed, rows, starts, target, weight, family.native(), None)
         matrix, place = self._contiguous
         return core.dense_term(
-            matrix, rows if place is None else place[rows], starts, target, weight, family.native()
+            matrix, rows if place is None else place[rows], starts, target, weight, family.native(), None
         )
 
     def grams(self, rows: Ints, starts: Ints, target: Floats, weight: Floats | None) -> Floats:

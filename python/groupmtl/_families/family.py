@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
 
@@ -24,7 +25,7 @@ class Family(ABC):
     scorer_name: ClassVar[str | None] = None
 
     @abstractmethod
-    def native(self) -> Any:
+    def native(self) -> core.Family:
         """The core's loss and curvature."""
 
     @abstractmethod

@@ -1,11 +1,11 @@
 """Normal noise about the margin: the loss is (y - m)² / 2."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from groupmtl._families.family import Family
+from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
 
@@ -16,8 +16,8 @@ class Gaussian(Family):
     has_units = True
     scorer_name = "neg_mean_squared_error"
 
-    def native(self) -> Any:
-        return False
+    def native(self) -> core.Family:
+        return core.gaussian()
 
     def mean(self, margins: Floats) -> Floats:
         return margins

@@ -1,12 +1,12 @@
 """Labels with log odds m: the loss is log(1 + e^m) - y m. Of many classes, each faces the rest."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from groupmtl._families.family import Family
+from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
 # A logistic variable is a normal one whose standard deviation is twice a Kolmogorov variable. That scale's
@@ -26,8 +26,8 @@ class Logistic(Family):
     has_labels = True
     score_factor = 1.0  # the log loss
 
-    def native(self) -> Any:
-        return True
+    def native(self) -> core.Family:
+        return core.logistic()
 
     def mean(self, margins: Floats) -> Floats:
         return special.expit(margins)
