@@ -15,7 +15,8 @@ from joblib import Memory
 from sklearn.metrics import root_mean_squared_error
 from sklearn.utils import Bunch
 
-from groupmtl._support.capabilities import CAPABILITIES, estimator_classes
+from groupmtl._estimator.registry import estimator_classes
+from groupmtl._support.capabilities import CAPABILITIES
 from groupmtl.datasets import make_bigmtl_regression, make_htemtl_classification
 from measuring import print_row
 from peers import PEERS, standardised

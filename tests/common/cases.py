@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 
-from groupmtl._support.capabilities import CAPABILITIES, estimator_classes
+from groupmtl._estimator.registry import estimator_classes
+from groupmtl._support.capabilities import CAPABILITIES
 
 CLASSES = estimator_classes()
 MAIN = {name: cls for name, cls in CLASSES.items() if CAPABILITIES[cls._name].module == "groupmtl"}

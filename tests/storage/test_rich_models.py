@@ -27,3 +27,11 @@ def test_answers_are_the_releases_even_after_saving_again(path, tmp_path):
             assert_allclose(found[name], expected, rtol=tolerance, atol=tolerance, err_msg=name)
         else:
             assert_array_equal(found[name], expected, err_msg=name)
+
+
+def test_an_old_classifier_averages_over_unseen_tasks_as_a_new_one_does():
+    case = CASES["hierarchical-classes"]()
+    old = groupmtl.load(SAVED / "0.1.0" / "hierarchical-classes.groupmtl")
+    new = case.model.fit(case.training.X, case.training.y)
+    found = [each.set_params(unknown_task="ignore").predict_proba(case.unseen.X) for each in (old, new)]
+    assert_allclose(*found, atol=0.01)

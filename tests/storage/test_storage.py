@@ -1,11 +1,15 @@
+import contextlib
+import dataclasses
 import datetime
 import decimal
 import enum
 import io
 import json
 import os
+import re
 import uuid
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +22,8 @@ from sklearn.metrics import mean_absolute_error
 
 import groupmtl
 from groupmtl import GroupTraceNormRegressor, IndependentRegressor
+from groupmtl._storage.records import RECORDS
+from groupmtl._storage.states import MODEL_STATE, SOLUTION_STATE
 from groupmtl._storage.values import Decoder, Encoder
 from groupmtl.metrics import task_scorer
 from groupmtl.model_selection import TaskKFold, TaskTimeSeriesSplit
@@ -178,7 +184,7 @@ def pickled_array(_, members):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document, _: document.update(version=2), "newer release.*Upgrade"),
+        (lambda document, _: document.update(version=3), "newer release.*Upgrade"),
         (lambda document, _: document.update(estimator="FutureRegressor"), "newer release.*FutureRegressor"),
         (lambda document, _: document.update(format="other"), "not a saved groupmtl model"),
         (lambda document, _: document["fitted"].update(name="unlisted"), "not a saved groupmtl model"),
@@ -186,6 +192,8 @@ def pickled_array(_, members):
             lambda document, _: document["fitted"]["fields"]["schema"]["fields"].update(n_features_in=9),
             "match",
         ),
+        (lambda document, _: document["fitted"]["fields"].update(novelty=1), "newer release.*novelty"),
+        (lambda document, _: document.update(estimator="GroupTraceNormClassifier"), "corrupt"),
         (pickled_array, "allow_pickle"),
     ],
 )
@@ -203,3 +211,54 @@ def test_other_files(model, tmp_path):
         groupmtl.load(tmp_path / "absent")
     with pytest.raises(FileNotFoundError, match="folder does not exist"):
         model.save(tmp_path / "absent" / "model")
+
+
+def test_a_failed_save_names_the_path_and_spares_a_read_only_file(model, path):
+    before = path.read_bytes()
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only") as refused:
+        model.set_params(lam=7).save(path)
+    assert (refused.value.filename, path.read_bytes()) == (str(path), before)
+    for target in (path.parent, path.parent / ("long" * 100), path / "inside"):
+        with pytest.raises(OSError, match="Cannot save") as refused:
+            model.save(target)
+        assert refused.value.filename == str(target)
+        assert ".tmp" not in str(refused.value)
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["automtl-wide", "hierarchical-groups-noise", "htemtl-two-layers", "whom"])
+def test_an_array_that_has_lost_a_row_is_refused(name, version, path):
+    """Any but the history of the objective, whose length nothing else fixes."""
+    released = Path(__file__).parent / "saved" / "0.1.0" / f"{name}.groupmtl"
+    path.write_bytes(released.read_bytes())
+    if version == 2:
+        groupmtl.load(released).save(path)
+    content = path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        text = archive.read("model.json").decode()
+        arrays = {each: np.load(archive.open(each)) for each in archive.namelist() if each.endswith(".npy")}
+    free = re.findall(r'"history": {"type": "array", "index": (\d+)', text)
+    accepted = []
+    for member, array in arrays.items():
+        if array.ndim == 0 or Path(member).stem in free:
+            continue
+        np.save(buffer := io.BytesIO(), array[:-1])
+        path.write_bytes(content)
+        cut = {member: buffer.getvalue()}
+        rewrite(path, lambda _, members, cut=cut: members.update(cut))
+        with contextlib.suppress(ValueError):
+            accepted.append((member, array.shape, groupmtl.load(path)))
+    assert not accepted
+
+
+def test_records_hold_every_field_and_are_documented():
+    page = (Path(__file__).parents[2] / "docs" / "saved-models.md").read_text()
+    documented = set(re.findall(r"`([\w.]+)`", page))
+    for name, record in RECORDS.items():
+        held = {record.attributes.get(field, field) for field in record.fields}
+        assert held == {field.name for field in dataclasses.fields(record.cls) if field.init}, name
+        assert {name, *record.fields} <= documented
+    for pattern in SOLUTION_STATE | MODEL_STATE:
+        assert any(re.fullmatch(pattern, key) for key in documented), pattern

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import is_dask_dataframe as is_lazy
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
@@ -14,7 +15,6 @@ from groupmtl._data import BlockData, Dataset
 from groupmtl._distributed.partitions import check_layout, map_partitions, read_partition, summarize
 from groupmtl._distributed.reduction import Reduction, count_blocks, union_of_ids
 from groupmtl._distributed.survey import survey
-from groupmtl._estimator.lazy import is_lazy
 from groupmtl._input import Schema, listing
 from groupmtl._input.raw import RawData
 from groupmtl._support.capabilities import check_capability
@@ -134,7 +134,7 @@ def r2_score(estimator: Any, given: RawData) -> float:
         target = np.asarray(observed.target)
         weight = np.ones(len(target)) if observed.weight is None else observed.weight
         mean = target[0] + np.average(target - target[0], weights=weight)
-        spread, residual = (weight * np.square([target - mean, target - model._margins(observed)])).sum(
+        spread, residual = (weight * np.square([target - mean, target - model._fitted.means(observed)])).sum(
             axis=1
         )
         return _Errors(weight.sum(), mean, spread, residual, observed.unseen)

@@ -1,39 +1,46 @@
 """What every estimator shares: the parameters, and the way from user input to a fitted model."""
 
+import copy
 import numbers
+import os
 import warnings
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from groupmtl._data import Dataset, RowData
-from groupmtl._estimator.groups import TaskGroups
+from groupmtl._estimator import groups, report
+from groupmtl._estimator.attributes import FittedAttributes
 from groupmtl._estimator.lazy import distributed, is_lazy
-from groupmtl._estimator.new_tasks import NewTasks
-from groupmtl._estimator.report import Reporting
+from groupmtl._estimator.new_tasks import with_new_tasks
+from groupmtl._estimator.registry import PUBLIC_CLASSES
 from groupmtl._families import Family
 from groupmtl._fitted import Fitted, Model
+from groupmtl._groups.structure import ModelStructure
+from groupmtl._hierarchy.added_tasks import fit_like_the_others
 from groupmtl._input import Observations, Schema, listing, read_training
 from groupmtl._input.raw import RawData
 from groupmtl._input.units import check_common_unit
 from groupmtl._selection.scoring import make_score
 from groupmtl._selection.validation import Validation
-from groupmtl._storage import Storable
+from groupmtl._storage import write_estimator
 from groupmtl._support.capabilities import CAPABILITIES, check_capability
+from groupmtl._support.locks import lock_of
 from groupmtl._support.parameters import check_choice
 from groupmtl._support.threads import kernel_threads
+from groupmtl._support.typing import Floats, Ints
 
 
 # The fields of these dataclasses become the keyword-only parameters that scikit-learn inspects, so a model
 # declares only its own.
 @dataclass(kw_only=True, repr=False, eq=False)
-class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
+class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     task_column: str | int | None = None
     fit_intercept: bool = True
     share_mean: bool | str = "auto"
@@ -47,6 +54,10 @@ class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
     _name: ClassVar[str]
     # Whether a task with much larger targets would swamp the others.
     _needs_common_unit: ClassVar[bool] = True
+    # Whether a θ in the solution was learned from the data, rather than given by the user.
+    _learns_theta: ClassVar[bool] = False
+    # Stands in for task= while a scorer, which cannot pass it, calls `predict`.
+    _default_task = None
 
     @abstractmethod
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
@@ -135,8 +146,26 @@ class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
             scaling = "" if model.setting.standardize else ", or set standardize=True"
             message = f"{type(self).__name__} did not converge. Raise max_iter or tol{scaling}."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        self._fitted = Fitted(schema, model)
+        with lock_of(self):
+            self._fitted = Fitted(schema, model)
         return self
+
+    def _restore(self, fitted: Fitted) -> Self:
+        """Takes what `load` has read."""
+        family, classes = fitted.model.family, fitted.schema.classes
+        if not is_classifier(self) == family.has_labels == (classes is not None) or (
+            family.has_labels and family != self._family(fitted.schema)
+        ):
+            raise ValueError("its family does not match its estimator and classes")
+        self._fitted = fitted
+        return self
+
+    def _read(self, X: Any, task: Any, y: Any = None, weight: Any = None) -> tuple[Fitted, Observations]:
+        """The rows, with the model that numbered their tasks: another thread may add tasks meanwhile."""
+        fitted, task = self._require_fitted(), self._default_task if task is None else task
+        observed = fitted.schema.read(X, y, weight, task, name=type(self).__name__, scoring=y is not None)
+        self._report_unknown_tasks(observed.unseen)
+        return fitted, observed
 
     def _report_unknown_tasks(self, unseen: np.ndarray) -> None:
         if not len(unseen) or self.unknown_task == "ignore":
@@ -149,6 +178,85 @@ class Estimator(TaskGroups, NewTasks, Reporting, Storable, BaseEstimator, ABC):
         if self.unknown_task == "error":
             raise ValueError(f"{found}, and unknown_task='error'. {mend}")
         warnings.warn(f"{found}, so it gets the population model. {mend}", stacklevel=4)
+
+    def add_tasks(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
+        """Fit new tasks under the learned structure, and append them to `tasks_`.
+
+        Old tasks and the population model stay exactly as they are, and the old data are not needed. Tasks
+        are named as in `fit`. An id that the model already has is an error. Threads take turns.
+        """
+        with lock_of(self):
+            self._fitted = with_new_tasks(self, RawData(X, y, task, sample_weight))
+        return self
+
+    def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
+        return model.with_tasks(
+            data.task_rows, fit_like_the_others(model, data, self._given_groups(model, ids))
+        )
+
+    def _given_groups(self, model: Model, ids: np.ndarray) -> Ints:
+        """The column of theta that the user has named for each new task, or -1."""
+        return np.full(len(ids), -1)
+
+    def task_groups(self, n_groups: int | None = None) -> Ints:
+        """Each task's group, numbered from 0 in the order of `tasks_`.
+
+        Groups may differ by the subspace that their coefficients span, or by their centre. With
+        `n_groups=None` the number is found, and it is 1 where the tasks look like one cloud. A number is
+        obeyed whether or not the data support it, except that identical tasks are never parted.
+        """
+        return groups.task_groups(self._structure, len(self.tasks_), n_groups)
+
+    def task_affinity(self) -> Floats:
+        """How alike every two tasks are: symmetric, (n_tasks, n_tasks), in [0, 1]. Up to 10,000 tasks."""
+        return groups.task_affinity(self._structure, len(self.tasks_))
+
+    def group_stability(self, X: Any, y: Any, *, task: Any = None, sample_weight: Any = None) -> Floats:
+        """Per task, the share of 20 bootstrap refits in which it stays in its group.
+
+        Pass the training data. Rows are resampled within each task, and the refits keep `best_params_`.
+        """
+        return groups.group_stability(self._snapshot(), RawData(X, y, task, sample_weight))
+
+    def _structure_of(self, model: Model) -> ModelStructure:
+        return ModelStructure(model, self._learns_theta)
+
+    @property
+    def _structure(self) -> ModelStructure:
+        return self._structure_of(self._model)
+
+    def _for_resamples(self) -> "Estimator":
+        """The unfitted estimator that `group_stability` refits."""
+        return clone(self).set_params(**self.best_params_)
+
+    def coef_table(self) -> dict[str, np.ndarray]:
+        """One row per task and coefficient, in the user's units; `pandas.DataFrame` takes it as it is.
+
+        The keys are "task", "class" where there are more than two, "feature" (last of all "(intercept)"),
+        "coef", "population" (the same coefficient of an unseen task) and, where the model has standard
+        errors, "se", which is NaN for intercepts.
+        """
+        return report.coef_table(self._snapshot())
+
+    def summary(self) -> str:
+        """What was fitted, the choices made, and how the coefficients vary over tasks. Long lists are cut."""
+        return report.summary(self._snapshot())
+
+    def _describe_fit(self) -> list[str]:
+        """The lines of `summary` that are particular to the model."""
+        return report.describe_solver(self)
+
+    def _snapshot(self) -> Self:
+        """A copy that no other thread's `add_tasks` changes."""
+        return copy.copy(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, for `groupmtl.load`. A failure leaves an earlier file whole.
+
+        A parameter that is code, such as a scoring function, is left at its default with a warning. Only
+        fitting again would use it.
+        """
+        write_estimator(path, self, self._require_fitted(), PUBLIC_CLASSES)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

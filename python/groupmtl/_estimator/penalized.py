@@ -13,8 +13,7 @@ import numpy as np
 from groupmtl._data import Dataset
 from groupmtl._data.problem import Problem, Setting, Solution
 from groupmtl._estimator.base import Estimator
-from groupmtl._estimator.new_tasks import residual_variance
-from groupmtl._fitted import Model
+from groupmtl._fitted import Model, TaskCoefficients
 from groupmtl._input import Schema
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
@@ -142,7 +141,8 @@ class Penalized(Estimator):
         solutions = worker._solve_all(data, problems, params, self._warm_starts(problems, schema), final=True)
         coefficients = worker._coefficients(problems, solutions)
         return Model(
-            coefficients,
+            data.family,
+            (TaskCoefficients(coefficients),),
             params,
             setting,
             problems[0].space,
@@ -150,7 +150,7 @@ class Penalized(Estimator):
             data.task_rows,
             data.moments.spread,
             trials,
-            residual_variance(data, coefficients, trials if validation.score is negative_loss else {}),
+            _residual_variance(data, coefficients, trials if validation.score is negative_loss else {}),
         )
 
     def _fold_coefficients(self, train: Dataset, schema: Schema, params: Params) -> Floats:
@@ -164,6 +164,16 @@ class Penalized(Estimator):
         earlier = self._model.solutions
         same_shape = len(earlier) == len(problems) and earlier[0].point.shape == problems[0].zeros().shape
         return earlier if same_shape and np.array_equal(self.tasks_, schema.tasks) else None
+
+
+def _residual_variance(data: Dataset, coefficients: Floats, trials: dict[str, np.ndarray]) -> float:
+    """The noise lies between the training error and the validation error, if `trials` has one."""
+    if not data.family.has_units:
+        return 1.0
+    training = max(float(data.task_losses(coefficients).sum() / data.task_rows.sum()), 0.0)
+    if not trials:
+        return training
+    return float(np.sqrt(training) * np.sqrt(np.abs(np.nanmax(trials["scores"].mean(axis=1)))))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

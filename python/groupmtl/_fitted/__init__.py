@@ -1,5 +1,9 @@
-"""What a fit learns, as immutable values."""
+"""What a fit learns, as immutable values. A model's margin is a sum of terms, one file each."""
 
-from groupmtl._fitted.model import Fitted, FittedAttributes, Model
+from groupmtl._fitted.model import Model, Noise
+from groupmtl._fitted.prediction import Fitted
+from groupmtl._fitted.task_coefficients import TaskCoefficients
+from groupmtl._fitted.task_posterior import TaskPosterior
+from groupmtl._fitted.term import Cells, Doubt, Term
 
-__all__ = ["Fitted", "FittedAttributes", "Model"]
+__all__ = ["Cells", "Doubt", "Fitted", "Model", "Noise", "TaskCoefficients", "TaskPosterior", "Term"]

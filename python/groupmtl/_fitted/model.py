@@ -1,28 +1,32 @@
-"""Everything that `fit` learns, in one immutable value, and the public attributes that read it.
+"""What an estimator makes of a data set, without the names of its tasks and columns."""
 
-`fit` assigns it last, so a fit that fails or is interrupted leaves the earlier model whole.
-"""
-
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Self, cast
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.exceptions import NotFittedError
 
 from groupmtl._data.problem import ModelSpace, Setting, Solution
-from groupmtl._input import Schema
+from groupmtl._families import Family
+from groupmtl._fitted.task_coefficients import TaskCoefficients
+from groupmtl._fitted.term import Term
 from groupmtl._support.parameters import Params
 from groupmtl._support.typing import Floats
 
 
 @dataclass(frozen=True)
-class Model:
-    """What a model makes of a data set, without names."""
+class Noise:
+    """What an interval needs besides the terms' doubt. Each has an entry per task, then an unseen task's."""
 
-    # (n_problems, n_tasks + 1, n_features + 1) in the user's units. The last row is the population model, and
-    # the last column the intercept. There is one problem, or one per class where there are more than two.
-    coefficients: Floats
+    variances: Floats  # of an observation about its mean
+    inflation: Floats  # a factor on the whole variance, by which validation has corrected it
+
+
+@dataclass(frozen=True)
+class Model:
+    # The equation: the family's link of E y is the sum of the terms. The first is the tasks' coefficients.
+    family: Family
+    terms: tuple[Term, ...]
+    # How it was found, for reports, groups, warm starts and new tasks.
     params: Params  # every resolved choice
     setting: Setting
     space: ModelSpace
@@ -31,111 +35,20 @@ class Model:
     spread: Floats  # each feature's pooled standard deviation
     # The search: each parameter's values, and "scores", candidates by folds.
     trials: dict[str, np.ndarray] = field(default_factory=dict)
-    residual_variance: float = 1.0  # a penalised regressor's mean squared training error, for add_tasks
+    residual_variance: float = 1.0  # a penalised regressor's estimate of the noise, for add_tasks
+    noise: Noise | None = None  # where there are intervals
     members: list["Model"] = field(default_factory=list)  # the models that AutoMTL combines
-    state: dict[str, np.ndarray] = field(
-        default_factory=dict
-    )  # whatever else belongs to all problems at once
-
-
-@dataclass(frozen=True)
-class Fitted:
-    schema: Schema
-    model: Model
-
-
-class FittedAttributes:
-    _fitted: Fitted
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
-
-    def _require_fitted(self) -> Fitted:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
-        return self._fitted
+    state: dict[str, np.ndarray] = field(default_factory=dict)  # what else belongs to all problems at once
 
     @property
-    def _schema(self) -> Schema:
-        return self._require_fitted().schema
+    def task_term(self) -> TaskCoefficients:
+        return cast(TaskCoefficients, self.terms[0])
 
     @property
-    def _model(self) -> Model:
-        return self._require_fitted().model
+    def coefficients(self) -> Floats:
+        return self.task_term.coefficients
 
-    @property
-    def _by_task(self) -> Floats:
-        coefficients = self._model.coefficients
-        return coefficients[0] if len(coefficients) == 1 else coefficients.swapaxes(0, 1)
-
-    @property
-    def tasks_(self) -> np.ndarray:
-        # Sorting the ids in place would hand every task another's model.
-        tasks = self._schema.tasks.view()
-        tasks.flags.writeable = False
-        return tasks
-
-    @property
-    def coef_(self) -> Floats:
-        return self._by_task[:-1, ..., :-1]
-
-    @property
-    def intercept_(self) -> Floats:
-        return self._by_task[:-1, ..., -1]
-
-    @property
-    def population_coef_(self) -> Floats:
-        return self._by_task[-1, ..., :-1]
-
-    @property
-    def population_intercept_(self) -> Any:
-        return self._by_task[-1, ..., -1][()]
-
-    @property
-    def coef_names_(self) -> np.ndarray:
-        return self._schema.coef_names
-
-    @property
-    def n_features_in_(self) -> int:
-        return self._schema.n_features_in
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        if self._schema.feature_names_in is None:
-            raise AttributeError("feature_names_in_ is set only by fitting on columns with text names.")
-        return self._schema.feature_names_in
-
-    @property
-    def objective_history_(self) -> Floats:
-        """Summed over classes, each held at its last value once it has stopped."""
-        histories = [solution.history for solution in self._model.solutions]
-        length = max(map(len, histories))
-        return np.sum([np.pad(each, (0, length - len(each)), mode="edge") for each in histories], axis=0)
-
-    @property
-    def objective_(self) -> float:
-        return float(self.objective_history_[-1])
-
-    @property
-    def n_iter_(self) -> int:
-        return max(solution.n_iter for solution in self._model.solutions)
-
-    @property
-    def best_params_(self) -> Params:
-        return dict(self._model.params)
-
-    @property
-    def cv_results_(self) -> dict[str, np.ndarray]:
-        """One entry per candidate tried, under GridSearchCV's keys. Higher scores are better."""
-        values = dict(self._model.trials)
-        scores = values.pop("scores", np.empty((0, 1)))
-        params = [{name: column[i].item() for name, column in values.items()} for i in range(len(scores))]
-        mean = scores.mean(axis=1)
-        return {
-            "params": np.array(params, dtype=object),
-            **{f"param_{name}": column for name, column in values.items()},
-            **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
-            "mean_test_score": mean,
-            "std_test_score": scores.std(axis=1),
-            "rank_test_score": rankdata(-np.nan_to_num(mean, nan=-np.inf), method="min").astype(np.int32),
-        }
+    def with_tasks(self, task_rows: Floats, *added: Floats) -> Self:
+        """With further tasks. `added` goes to the first term: their coefficients, and what else it holds."""
+        terms = (self.task_term.with_tasks(*added), *self.terms[1:])
+        return replace(self, terms=terms, task_rows=np.append(self.task_rows, task_rows))

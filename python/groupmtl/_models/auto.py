@@ -12,20 +12,20 @@ from sklearn.base import is_classifier
 
 from groupmtl._data import Dataset, Fold, RowData
 from groupmtl._estimator.base import Estimator
-from groupmtl._estimator.intervals import Intervals, expected_losses, predictive_variances, slope_errors
+from groupmtl._estimator.intervals import IntervalRegressor
 from groupmtl._estimator.predicting import Classifier
+from groupmtl._estimator.registry import estimator_classes, public
 from groupmtl._estimator.report import choices_text, text_table
-from groupmtl._fitted import Fitted, Model
+from groupmtl._fitted import Fitted, Model, Noise
 from groupmtl._hierarchy.mixture import clipped_mean
-from groupmtl._input import Observations, Schema
+from groupmtl._input import Schema
 from groupmtl._models.bigmtl import BiGMTL
 from groupmtl._models.candidates import affordable_candidates, objection, simplicity
-from groupmtl._models.hierarchical import Hierarchical
+from groupmtl._models.hierarchical import Hierarchical, expected_losses
 from groupmtl._models.independent import Independent
 from groupmtl._models.trace_norm import GroupTraceNorm
 from groupmtl._selection.blending import Blender
 from groupmtl._selection.validation import Validation
-from groupmtl._support.capabilities import estimator_classes
 from groupmtl._support.parameters import Params, check_count, check_number, is_auto
 from groupmtl._support.progress import ProgressBar
 from groupmtl._support.threads import run_jobs
@@ -216,10 +216,9 @@ class AutoMTL(Estimator):
             state |= _interval_state(blender, weights, entries, data.n_tasks)
         heaviest = members[int(weights.argmax())]
         solutions = [replace(each, state=_groups_of(each.state)) for each in heaviest.solutions]
-        return replace(
+        model = replace(
             heaviest,
             solutions=solutions,
-            coefficients=np.tensordot(weights, [member.coefficients for member in members], 1),
             params={},
             trials={
                 "candidate": _numbered(names[:n_entrants]),
@@ -228,21 +227,40 @@ class AutoMTL(Estimator):
             members=members,
             state=state,
         )
+        return _blended(model, np.tensordot(weights, [member.coefficients for member in members], 1))
 
-    def _fit_new_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> tuple[Floats, Model]:
+    def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
         """Each member that counts adds them in its own way."""
-        members, added = (
-            list(model.members),
-            np.zeros((len(model.coefficients), len(ids), data.n_features + 1)),
-        )
-        for at, (estimator, weight) in enumerate(
-            zip(self._rebuilt(model), model.state["weight"], strict=True)
-        ):
-            if weight > 0 or isinstance(estimator, Hierarchical):
+        members = list(model.members)
+        added = np.zeros((len(model.coefficients), len(ids), data.n_features + 1))
+        for at, estimator in enumerate(self._rebuilt(model)):
+            if (weight := model.state["weight"][at]) > 0 or isinstance(estimator, Hierarchical):
                 estimator._fitted = Fitted(self._schema, members[at])
-                members[at] = estimator._with_new_tasks(members[at], data, ids)
+                members[at] = estimator._add_tasks(members[at], data, ids)
                 added += weight * members[at].coefficients[:, -1 - len(ids) : -1]
-        return added, replace(model, members=members)
+        model = replace(model.with_tasks(data.task_rows, added), members=members)
+        return _blended(model, model.coefficients)
+
+
+def _blended(model: Model, coefficients: Floats) -> Model:
+    """The blend's coefficients, with the doubt and any other terms of its hierarchical member."""
+    state, rows, names = model.state, model.task_rows, list(model.state["name"])
+    n_fitted, source = len(state["sharing_gain"]), model
+    if "Hierarchical" in names:
+        source = model.members[names.index("Hierarchical")]
+    noise = source.noise
+    if "Hierarchical" in names and noise is not None:
+        # The folds cannot vouch for narrower intervals on tasks that were not in them.
+        inflation = np.maximum(state["variance_ratio"], np.arange(len(rows) + 1) >= n_fitted)
+        noise = Noise(noise.variances, inflation)
+    elif "variances" in state:
+        # An added task goes from an unseen task's variance to the usual one, as its rows reach theirs.
+        old, unseen = state["variances"][:-1], state["variances"][-1]
+        share = np.minimum(rows[n_fitted:] / rows[:n_fitted].mean(), 1.0)
+        variances = np.concatenate([old, unseen + share * (old.mean() - unseen), [unseen]])
+        noise = Noise(variances, np.ones(len(variances)))
+    terms = (replace(source.task_term, coefficients=coefficients), *source.terms[1:])
+    return replace(model, terms=terms, noise=noise)
 
 
 def _on_fold(
@@ -313,7 +331,8 @@ def _interval_state(
     return {"variances": np.maximum(np.append(own[:n_tasks], unseen), 0.0)}
 
 
-class AutoMTLRegressor(Intervals, AutoMTL):
+@public
+class AutoMTLRegressor(IntervalRegressor, AutoMTL):
     """The estimator to start with: it tunes the others on the same within-task folds, and blends them.
 
     The blend is one linear model per task, so `coef_` keeps its meaning. `candidates_` shows each model's
@@ -331,41 +350,7 @@ class AutoMTLRegressor(Intervals, AutoMTL):
     The other parameters are common to all estimators; see docs/api.md.
     """
 
-    @property
-    def _hierarchical(self) -> Model | None:
-        model = self._model
-        return next(
-            (
-                each
-                for name, each in zip(model.state["name"], model.members, strict=True)
-                if name == "Hierarchical"
-            ),
-            None,
-        )
 
-    @property
-    def coef_se_(self) -> Floats:
-        """The hierarchical member's posterior standard deviation of each entry of `coef_`."""
-        if self._hierarchical is None:
-            raise AttributeError(
-                "coef_se_ comes from the hierarchical model, which is too slow to try on data of this size. "
-                "To fit it anyway, list HierarchicalRegressor() among the candidates."
-            )
-        return slope_errors(self._hierarchical)
-
-    def _variances(self, observed: Observations) -> Floats:
-        state, n_tasks, wide = self._model.state, len(self.tasks_), self._schema.wide
-        task = np.tile(np.arange(n_tasks), (observed.features.shape[0], 1)) if wide else observed.task
-        if self._hierarchical is None:
-            # An added task goes from an unseen task's variance to the usual one, as its rows reach theirs.
-            old, unseen, rows = state["variances"][:-1], state["variances"][-1], self._model.task_rows
-            share = np.minimum(rows[len(old) :] / rows[: len(old)].mean(), 1.0)
-            variances = np.concatenate([old, unseen + share * (old.mean() - unseen), [unseen]])
-            return variances[np.minimum(task, n_tasks)]
-        # The folds cannot vouch for narrower intervals on tasks that were not in them.
-        ratio = np.maximum(state["variance_ratio"], task >= len(state["sharing_gain"]))
-        return ratio * predictive_variances(self._hierarchical, observed, wide)
-
-
+@public
 class AutoMTLClassifier(Classifier, AutoMTL):
     """The logistic loss, with log odds blended; otherwise as `AutoMTLRegressor`."""

@@ -16,6 +16,7 @@ from groupmtl._data import Dataset, Fold
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Sharing
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._fitted import Model
 from groupmtl._groups.geometry import indicator
 from groupmtl._groups.partition import TaskCloud
@@ -190,6 +191,7 @@ def _merged(theta: Floats, cloud: TaskCloud) -> Floats:
     return bilevel.project_on_simplex(theta[:, target >= 0] @ indicator(target[target >= 0]))
 
 
+@public
 class BiGMTLRegressor(Regressor, BiGMTL):
     """Least squares with a trace norm within groups of tasks, the groups being learned.
 
@@ -212,5 +214,6 @@ class BiGMTLRegressor(Regressor, BiGMTL):
     """
 
 
+@public
 class BiGMTLClassifier(Classifier, BiGMTL):
     """The logistic loss, with one θ for all classes; otherwise as `BiGMTLRegressor`."""

@@ -1,9 +1,7 @@
 """A Gaussian prior over the tasks' coefficients, learned by restricted marginal likelihood.
 
 A solution's state holds what new tasks need: the coordinates, the stages' "weights", and the arrays of stage
-j's group k under "{j}.{k}.{name}". It has "theta" where there are several groups, and for regression each
-task's "covariances" and "noise", with the population's last. Those two are in the model's coordinates, and
-grow with `add_tasks`.
+j's group k under "{j}.{k}.{name}". It has "theta" where there are several groups.
 """
 
 import warnings
@@ -16,14 +14,15 @@ import numpy as np
 from groupmtl._data import Dataset, RowData
 from groupmtl._data.problem import Setting, Solution
 from groupmtl._estimator.base import Estimator
-from groupmtl._estimator.intervals import Intervals, coordinates_of
+from groupmtl._estimator.intervals import IntervalRegressor
 from groupmtl._estimator.predicting import Classifier
+from groupmtl._estimator.registry import public
 from groupmtl._estimator.report import text_table
-from groupmtl._fitted import Model
+from groupmtl._fitted import Model, Noise, TaskPosterior
 from groupmtl._hierarchy.coordinates import Coordinates
 from groupmtl._hierarchy.covariance import Effort
 from groupmtl._hierarchy.learning import Learned, learn
-from groupmtl._hierarchy.mixture import Group, Stage, explain
+from groupmtl._hierarchy.mixture import Explanation, Group, Stage, explain
 from groupmtl._hierarchy.tasks import Tasks
 from groupmtl._input import Schema, listing
 from groupmtl._selection.validation import Validation
@@ -74,15 +73,15 @@ class Hierarchical(Estimator):
         return self._fit_prior(train, schema, params["standardize"], params["grouped"])
 
     def _describe_fit(self) -> list[str]:
-        lines, coordinates = super()._describe_fit(), coordinates_of(self._model)
+        lines, coordinates = super()._describe_fit(), _coordinates_of(self._model)
         if len(self._model.solutions) > 1:
             return lines
         state = self._model.solutions[0].state
         lines.append(
             f"Groups with a prior of their own: {state['theta'].shape[1] if 'theta' in state else 1}"
         )
-        if "noise" in state:
-            noise = coordinates.target_scale * np.sqrt(state["noise"][:-1])
+        if self._model.noise is not None:
+            noise = np.sqrt(self._model.noise.variances[:-1])
             lines.append(
                 f"Noise sd: median {np.median(noise):.4g}, from {noise.min():.4g} to {noise.max():.4g}"
             )
@@ -103,7 +102,7 @@ class Hierarchical(Estimator):
         units = coordinates.space.multiplier[:-1]
         alike = units.max() <= _ALIKE * units.min(initial=np.inf, where=units > 0)
         choices = ([True] if alike else [True, False]) if is_auto(standardize) else [bool(standardize)]
-        solutions, n_offsets = [], int(self.fit_intercept)
+        solutions, found, n_offsets = [], [], int(self.fit_intercept)
         with ProgressBar(desc=type(self).__name__, unit=" passes", disable=not self.verbose) as progress:
             for tasks in coordinates.training_tasks(data):
                 frames = [
@@ -117,13 +116,35 @@ class Hierarchical(Estimator):
                     )
                 effort = Effort(self.tol, self.max_iter, progress.update)
                 learned = learn(tasks, frames, narrower, seek_groups, effort)
-                solutions.append(_solution(tasks, learned, coordinates, effort))
+                found.append(explain(tasks, learned.stages))
+                solutions.append(_solution(tasks, learned, found[-1], coordinates, effort))
                 choices = [choices[learned.frame]]  # the first class decides for all
 
         totals = np.array([each.point + each.point[-1] for each in solutions])
         totals[:, -1] /= 2
+        term = TaskPosterior(
+            coordinates.space.to_user_units(totals),
+            coordinates.space.center,
+            coordinates.columns,
+            coordinates.target_scale * coordinates.space.multiplier[coordinates.columns],
+            np.concatenate([each.population.covariances for each in found]),
+        )
+        noise = None
+        if data.family.is_quadratic:
+            term = replace(term, covariances=found[0].tasks.covariances[None])
+            variances = np.append(found[0].tasks.noise, found[0].population.noise)
+            noise = Noise(_in_user_units(variances, solutions[0]), np.ones(len(variances)))
+        else:
+            means = [
+                sum(s.weight * g.share * g.mean.centre for s in each.stages for g in s.groups)
+                for each in found
+            ]
+            population = [each.point[-1, coordinates.columns] for each in solutions]
+            term = replace(term, unseen_shift=np.subtract(means, population))
         return Model(
-            coefficients=coordinates.space.to_user_units(totals),
+            family=data.family,
+            terms=(term,),
+            noise=noise,
             params={"share_mean": share_mean, "standardize": choices[0]},
             setting=Setting(bool(self.fit_intercept), choices[0], share_mean),
             space=coordinates.space,
@@ -132,26 +153,42 @@ class Hierarchical(Estimator):
             spread=data.moments.spread,
         )
 
-    def _fit_new_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> tuple[Floats, Model]:
-        coordinates, coefficients, solutions = coordinates_of(model), [], []
-        for tasks, solution in zip(coordinates.tasks(data), model.solutions, strict=True):
-            posterior, state = explain(tasks, _stages(solution.state)).tasks, dict(solution.state)
-            coefficients.append(model.space.to_user_units(coordinates.model_space(posterior.means)))
-            if not tasks.known_noise:
-                added = {
-                    "covariances": posterior.covariances,
-                    "noise": posterior.noise * state["noise_doubt"],
-                }
-                state |= {
-                    name: np.concatenate([state[name][:-1], new, state[name][-1:]])
-                    for name, new in added.items()
-                }
-            solutions.append(replace(solution, state=state))
-        return np.array(coefficients), replace(model, solutions=solutions)
+    def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
+        coordinates = _coordinates_of(model)
+        pairs = zip(coordinates.tasks(data), model.solutions, strict=True)
+        found = [explain(tasks, _stages(solution.state)).tasks for tasks, solution in pairs]
+        added = np.array([model.space.to_user_units(coordinates.model_space(each.means)) for each in found])
+        if model.noise is None:
+            return model.with_tasks(data.task_rows, added)
+        variances = np.insert(model.noise.variances, -1, _in_user_units(found[0].noise, model.solutions[0]))
+        model = model.with_tasks(data.task_rows, added, found[0].covariances[None])
+        return replace(model, noise=Noise(variances, np.ones(len(variances))))
 
 
-def _solution(tasks: Tasks, learned: Learned, coordinates: Coordinates, effort: Effort) -> Solution:
-    found = explain(tasks, learned.stages)
+def expected_losses(model: Model, train: Dataset, test: Dataset) -> Floats:
+    """Each task's summed squared error on `test`, as foreseen by the model that was fitted on `train`."""
+    term = model.task_term
+    assert isinstance(term, TaskPosterior)
+    assert term.covariances is not None
+    assert model.noise is not None
+    problem = test.problems(Setting(model.setting.fit_intercept, False, True), train)[0]
+    grams = problem.task_hessians(problem.zeros())[: train.n_tasks, term.columns[:, None], term.columns]
+    doubt = np.einsum("tij,tij,ij->t", term.covariances[0], grams, np.outer(term.units, term.units))
+    return doubt + model.noise.variances[:-1] * test.task_rows[: train.n_tasks]
+
+
+def _coordinates_of(model: Model) -> Coordinates:
+    state = model.solutions[0].state
+    return Coordinates(model.space, state["columns"], float(state["target_scale"]))
+
+
+def _in_user_units(noise: Floats, solution: Solution) -> Floats:
+    return solution.state["target_scale"] ** 2 * solution.state["noise_doubt"] * noise
+
+
+def _solution(
+    tasks: Tasks, learned: Learned, found: Explanation, coordinates: Coordinates, effort: Effort
+) -> Solution:
     fitted, population = found.tasks, found.population
     # The prior's own centre discounts outlier tasks, and an unseen task may be one.
     point = coordinates.model_space(np.vstack([fitted.means, fitted.means[tasks.counts > 0].mean(axis=0)]))
@@ -171,8 +208,6 @@ def _solution(tasks: Tasks, learned: Learned, coordinates: Coordinates, effort: 
     if not tasks.known_noise:
         # An estimated noise widens an interval about as Student's t does.
         state["noise_doubt"] = np.array(1 + 2 / (learned.noise_freedom + 0.5))
-        state["noise"] = np.append(fitted.noise, population.noise) * state["noise_doubt"]
-        state["covariances"] = np.concatenate([fitted.covariances, population.covariances])
     return Solution.of((point, learned.history, effort.longest < effort.max_iter), **state)
 
 
@@ -187,7 +222,8 @@ def _stages(state: dict[str, np.ndarray]) -> list[Stage]:
     ]
 
 
-class HierarchicalRegressor(Intervals, Hierarchical):
+@public
+class HierarchicalRegressor(IntervalRegressor, Hierarchical):
     """A linear mixed model that finds its own structure, with intervals and nothing to tune.
 
     Each task's coefficients are drawn from a Gaussian prior, learned by restricted marginal likelihood. It
@@ -208,5 +244,6 @@ class HierarchicalRegressor(Intervals, Hierarchical):
     """
 
 
+@public
 class HierarchicalClassifier(Classifier, Hierarchical):
     """The logistic loss, under a Gaussian variational approximation; otherwise as `HierarchicalRegressor`."""

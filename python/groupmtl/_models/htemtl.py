@@ -12,6 +12,7 @@ import numpy as np
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Sharing
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._solvers import htemtl as solvers
@@ -101,6 +102,7 @@ class HTEMTL(Sharing):
         return by_class[0] if len(by_class) == 1 else by_class
 
 
+@public
 class HTEMTLRegressor(Regressor, HTEMTL):
     """Least squares with coefficients that express each other through low-rank task and feature matrices.
 
@@ -121,5 +123,6 @@ class HTEMTLRegressor(Regressor, HTEMTL):
     """
 
 
+@public
 class HTEMTLClassifier(Classifier, HTEMTL):
     """The logistic loss; otherwise as `HTEMTLRegressor`."""

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.dataset import Moments
 from groupmtl._data.problem import Problem, Solution
-from groupmtl._estimator.new_tasks import fit_alone
 from groupmtl._estimator.penalized import Penalized
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._fitted import Model
 from groupmtl._selection.scales import Scales, ridge_ladder
 from groupmtl._selection.search import Ladder
 from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, Strength, is_auto
-from groupmtl._support.typing import Floats
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -40,12 +40,19 @@ class Independent(Penalized):
     def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         return solve_ridge(problem, params["lam"], start, self._tolerance(final), self.max_iter)
 
-    def _fit_new_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> tuple[Floats, Model]:
+    def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
+        """Each task's own ridge, at the model's strength and on the model's scale of features."""
         if model.setting.share_mean:
-            return super()._fit_new_tasks(model, data, ids)
-        return fit_alone(model, data, self.tol, self.max_iter), model
+            return super()._add_tasks(model, data, ids)
+        data.moments = Moments(model.space.center, model.spread)
+        added = [
+            problem.space.to_user_units(self._solve(problem, model.params, None, final=True).point[:-1])
+            for problem in data.problems(model.setting)
+        ]
+        return model.with_tasks(data.task_rows, np.array(added))
 
 
+@public
 class IndependentRegressor(Regressor, Independent):
     """A ridge regression per task, with one strength `lam` for all: the baseline that sharing must beat.
 
@@ -54,6 +61,7 @@ class IndependentRegressor(Regressor, Independent):
     """
 
 
+@public
 class IndependentClassifier(Classifier, Independent):
     """An ℓ2-penalised logistic regression per task; otherwise as `IndependentRegressor`.
 

@@ -12,6 +12,7 @@ import numpy as np
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Penalized, Sharing
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._fitted import Model
 from groupmtl._input import Schema, listing
 from groupmtl._input.columns import has_own_index, keyed_by_index
@@ -130,6 +131,7 @@ class GroupTraceNorm(Sharing):
         return float(sum(gaps) / (self.objective_ or 1.0))
 
 
+@public
 class GroupTraceNormRegressor(Regressor, GroupTraceNorm):
     """Least squares with a trace norm on the coefficients of each known group of tasks.
 
@@ -148,5 +150,6 @@ class GroupTraceNormRegressor(Regressor, GroupTraceNorm):
     """
 
 
+@public
 class GroupTraceNormClassifier(Classifier, GroupTraceNorm):
     """The logistic loss; otherwise as `GroupTraceNormRegressor`."""

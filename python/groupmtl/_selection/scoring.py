@@ -12,7 +12,7 @@ from sklearn.utils import indexable
 from groupmtl._data import Dataset, RowData
 from groupmtl._data.problem import ModelSpace, Setting
 from groupmtl._families import Family
-from groupmtl._fitted import Fitted, Model
+from groupmtl._fitted import Fitted, Model, TaskCoefficients
 from groupmtl._input import Schema
 from groupmtl._input.columns import take_rows
 from groupmtl._input.raw import RawData
@@ -46,11 +46,12 @@ def make_score(estimator: Any, schema: Schema, family: Family, given: RawData) -
     return _CallableScore(scorer, blank, schema, given)
 
 
-def _stand_in(blank: Any, schema: Schema, coefficients: Floats) -> Any:
+def _stand_in(blank: Any, schema: Schema, family: Family, coefficients: Floats) -> Any:
     """An estimator that predicts with these coefficients, and has nothing else."""
     estimator, nothing = copy.copy(blank), np.empty(0)
     setting, space = Setting(False, False, False), ModelSpace(nothing, nothing, 0.0)
-    estimator._fitted = Fitted(schema, Model(coefficients, {}, setting, space, [], nothing, nothing))
+    terms = (TaskCoefficients(coefficients),)
+    estimator._fitted = Fitted(schema, Model(family, terms, {}, setting, space, [], nothing, nothing))
     return estimator
 
 
@@ -70,7 +71,7 @@ class _MetricScore:
         identity = np.repeat(np.eye(width, width + 1)[:, None], 2, axis=1)
         truth = test.target + test.target_origin if classes is None else classes[test.target.astype(int)]
         weights = {} if test.weight is None else {"sample_weight": test.weight}
-        estimator = _stand_in(self.blank, schema, identity)
+        estimator = _stand_in(self.blank, schema, test.family, identity)
         return float(self.scorer(estimator, test.margins(coefficients).T, truth, **weights))
 
 
@@ -87,7 +88,7 @@ class _CallableScore:
         X, y, task, weight = (
             None if each is None else take_rows(indexable(each)[0], rows) for each in self.given
         )
-        estimator = _stand_in(self.blank, self.schema, coefficients)
+        estimator = _stand_in(self.blank, self.schema, test.family, coefficients)
         estimator._default_task = task
         extras = {"sample_weight": weight, "task": task if isinstance(self.scorer, TaskScorer) else None}
         return float(self.scorer(estimator, X, y, **{k: v for k, v in extras.items() if v is not None}))

@@ -1,27 +1,39 @@
 """From a penalised model's parameters, as the user gave them, to resolved choices."""
 
 import copy
-from typing import TYPE_CHECKING
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from groupmtl._data import Dataset
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._selection.scales import Scales, ridge_ladder
-from groupmtl._selection.search import Ladder, Search
+from groupmtl._selection.search import Ladder, Search, Searchable
 from groupmtl._selection.validation import Validation, negative_loss
 from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, is_auto, is_number
 from groupmtl._support.progress import ProgressBar
 
-if TYPE_CHECKING:
-    from groupmtl._estimator.penalized import Penalized
+
+class Tunable(Searchable, Protocol):
+    """A penalised estimator. Each of its strengths is also an attribute."""
+
+    n_jobs: int | None
+    verbose: int
+    _path_ascends: ClassVar[bool]
+
+    @property
+    def _strengths(self) -> tuple[str, ...]: ...
+
+    def _switches(self, data: Dataset) -> dict[str, Ladder]: ...
+
+    def _ladder(self, name: str, scales: Scales, earlier: Params) -> Ladder: ...
 
 
 class _RidgePilot:
     """A plain ridge under a model's settings. It is cheap to tune, and tells the model where to look."""
 
-    def __init__(self, model: "Penalized") -> None:
+    def __init__(self, model: Tunable) -> None:
         self._setting, self._coefficients = model._setting, model._coefficients
 
     def _solve_all(
@@ -41,7 +53,7 @@ class _RidgePilot:
 class Tuning:
     """Resolves one model's choices on one data set."""
 
-    def __init__(self, model: "Penalized", data: Dataset, validation: Validation) -> None:
+    def __init__(self, model: Tunable, data: Dataset, validation: Validation) -> None:
         self._model, self._data, self._validation = model, data, validation
         self._switches = model._switches(data)
         self._scales: dict[tuple[bool, bool], Scales] = {}

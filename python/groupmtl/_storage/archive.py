@@ -1,5 +1,6 @@
 """The container of a saved model: a ZIP file of one JSON document and numbered .npy arrays."""
 
+import errno
 import json
 import os
 import secrets
@@ -8,13 +9,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 FORMAT = "groupmtl"
-VERSION = 1
+VERSION = 2
 _DOCUMENT = "model.json"
 # What zipfile, json, NumPy and the decoder raise on bytes that we did not write.
 _DAMAGE = (
@@ -36,10 +38,30 @@ class NewerFile(ValueError):
 
 def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: list[np.ndarray]) -> None:
     """Write beside the target and then rename, so that a failure leaves whatever was there."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {str(path)!r}: its folder does not exist.")
     text = json.dumps({"format": FORMAT, "version": VERSION, **document}, allow_nan=False)
+    try:
+        target = Path(os.path.realpath(path))
+        _check_replaceable(target)
+        _replace(target, text, arrays)
+    except OSError as error:
+        # Its own message would name the temporary file.
+        raise OSError(error.errno, f"Cannot save: {error.strerror or error}", os.fspath(path)) from None
+
+
+def _check_replaceable(target: Path) -> None:
+    """A rename asks only the folder's permission, and would replace a read-only file or a device."""
+    if not target.parent.is_dir():
+        raise OSError(errno.ENOENT, "its folder does not exist")
+    if not target.exists():
+        return
+    if not target.is_file():
+        raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "it is not a regular file")
+    # The superuser has access to any file, so the mode counts too.
+    if not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+        raise OSError(errno.EACCES, "the file is read-only")
+
+
+def _replace(target: Path, text: str, arrays: list[np.ndarray]) -> None:
     temporary = target.with_name(f".groupmtl-{secrets.token_hex(8)}.tmp")
     try:
         with temporary.open("xb") as file:
@@ -70,12 +92,14 @@ def read(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Callabl
                     raise ValueError(f"its format is {document['format']!r}")
                 if document["version"] > VERSION:
                     raise NewerFile(
-                        f"has format version {document['version']}, and this release reads {VERSION}"
+                        f"has format version {document['version']}, and this release reads up to {VERSION}"
                     )
-                yield (
-                    document,
-                    lambda index: np.lib.format.read_array(archive.open(_member(index)), allow_pickle=False),
-                )
+
+                @cache
+                def read_array(index: int) -> np.ndarray:
+                    return np.lib.format.read_array(archive.open(_member(index)), allow_pickle=False)
+
+                yield document, read_array
         except NewerFile as error:
             raise ValueError(
                 f"{str(path)!r} is from a newer release: it {error}. Upgrade groupmtl."

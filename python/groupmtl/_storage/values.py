@@ -18,6 +18,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from groupmtl._input.columns import keyed_by_index, objects
+from groupmtl._storage.records import RECORDS
 
 # Values that are stored as text: the class, how to write one and how to read it. Subclasses come first.
 _TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -38,7 +39,9 @@ class Unstorable(TypeError):
 class Encoder:
     def __init__(self, classes: Mapping[str, type]) -> None:
         self.names = {cls: name for name, cls in classes.items()}
+        self.names |= {record.cls: name for name, record in RECORDS.items()}
         self.arrays: list[np.ndarray] = []
+        self._indices: dict[int, int] = {}  # by id, so that an array which records share is written once
 
     def encode(self, value: Any) -> Any:
         value = keyed_by_index(value)
@@ -72,8 +75,9 @@ class Encoder:
         if _is_pandas(value, "Period"):
             return {"type": "period", "ordinal": value.ordinal, "frequency": value.freqstr}
         if type(value) in self.names:
-            fields = {name: self.encode(field) for name, field in _fields(value).items()}
-            return {"type": "record", "name": self.names[type(value)], "fields": fields}
+            name = self.names[type(value)]
+            fields = RECORDS[name].write(value) if name in RECORDS else _arguments(value)
+            return {"type": "record", "name": name, "fields": {k: self.encode(v) for k, v in fields.items()}}
         if hasattr(value, "__array__"):  # such as a series
             return self._array(np.asarray(value), scalar=False)
         raise Unstorable(f"a saved model cannot hold an object of type {type(value).__name__}")
@@ -85,8 +89,10 @@ class Encoder:
                 "shape": list(array.shape),
                 "items": self.encode(array.ravel().tolist()),
             }
-        self.arrays.append(array)
-        return {"type": "scalar" if scalar else "array", "index": len(self.arrays) - 1}
+        index = self._indices.setdefault(id(array), len(self.arrays))
+        if index == len(self.arrays):
+            self.arrays.append(array)
+        return {"type": "scalar" if scalar else "array", "index": index}
 
     def _random_state(self, rng: np.random.RandomState) -> Any:
         state = rng.get_state(legacy=False)
@@ -96,7 +102,9 @@ class Encoder:
 
 
 class Decoder:
-    def __init__(self, classes: Mapping[str, type], read_array: Callable[[int], np.ndarray]) -> None:
+    def __init__(
+        self, classes: Mapping[str, Callable[..., Any]], read_array: Callable[[int], np.ndarray]
+    ) -> None:
         self.classes = classes
         self.read_array = read_array
 
@@ -145,8 +153,8 @@ def _is_pandas(value: Any, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get("pandas"), name, ()))
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    """The keyword arguments that rebuild a dataclass, an unfitted estimator or a splitter."""
+def _arguments(value: Any) -> dict[str, Any]:
+    """The keyword arguments that rebuild an unfitted estimator, a splitter or a scorer."""
     if isinstance(value, BaseEstimator):
         return value.get_params(deep=False)
     if dataclasses.is_dataclass(value):

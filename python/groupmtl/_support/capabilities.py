@@ -3,7 +3,6 @@
 The size errors, the common tests and AutoMTL's choice of candidates all read this table.
 """
 
-import importlib
 from dataclasses import dataclass
 from functools import partial
 
@@ -61,12 +60,3 @@ CAPABILITIES = {
 def check_capability(model: str, n_tasks: int, n_features: int, sparse: bool) -> None:
     if objection := CAPABILITIES[model].objection(n_tasks, n_features, sparse):
         raise ValueError(f"{model} {objection}. HTEMTL, GroupTraceNorm and Independent have no such limit.")
-
-
-def estimator_classes() -> dict[str, type]:
-    """Every estimator, by name."""
-    return {
-        name: getattr(importlib.import_module(capability.module), name)
-        for model, capability in CAPABILITIES.items()
-        for name in (f"{model}Regressor", f"{model}Classifier")
-    }

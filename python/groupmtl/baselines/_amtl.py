@@ -15,6 +15,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales, ridge_fit
 from groupmtl._selection.search import Ladder
 from groupmtl._support.native import core
@@ -106,6 +107,7 @@ class AMTL(Baseline):
         return _Objective(problem, point, transfer, params["lam"], params["mu"], params["beta"])
 
 
+@public
 class AMTLRegressor(Regressor, AMTL):
     """Least squares with each task near a non-negative combination of tasks whose loss is low.
 
@@ -120,5 +122,6 @@ class AMTLRegressor(Regressor, AMTL):
     """
 
 
+@public
 class AMTLClassifier(Classifier, AMTL):
     """The logistic loss; otherwise as `AMTLRegressor`."""

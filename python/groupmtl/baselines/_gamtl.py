@@ -12,6 +12,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._support.parameters import Params, Strength, check_number
@@ -107,6 +108,7 @@ class GAMTL(Baseline):
         return _Objective(problem, point, C, lam, gamma, self.eps)
 
 
+@public
 class GAMTLRegressor(Regressor, GAMTL):
     """Least squares with each task near a combination of the others, chosen by the trace lasso.
 
@@ -121,5 +123,6 @@ class GAMTLRegressor(Regressor, GAMTL):
     """
 
 
+@public
 class GAMTLClassifier(Classifier, GAMTL):
     """The logistic loss; otherwise as `GAMTLRegressor`."""

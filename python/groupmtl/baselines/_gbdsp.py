@@ -16,6 +16,7 @@ from scipy.spatial.distance import cdist
 
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._support.native import core
@@ -124,6 +125,7 @@ class GBDSP(Baseline):
         return _Objective(problem, point, state, params)
 
 
+@public
 class GBDSPRegressor(Regressor, GBDSP):
     """Least squares with shared components, each of which serves one group of tasks.
 
@@ -139,5 +141,6 @@ class GBDSPRegressor(Regressor, GBDSP):
     """
 
 
+@public
 class GBDSPClassifier(Classifier, GBDSP):
     """The logistic loss; otherwise as `GBDSPRegressor`."""

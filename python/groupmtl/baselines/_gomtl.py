@@ -11,6 +11,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._support.parameters import Params, Strength
@@ -83,6 +84,7 @@ class GOMTL(Baseline):
         return _Objective(problem, point, state["basis"], state["codes"], params["lam"], params["mu"])
 
 
+@public
 class GOMTLRegressor(Regressor, GOMTL):
     """Least squares with each task a sparse combination of shared components.
 
@@ -97,5 +99,6 @@ class GOMTLRegressor(Regressor, GOMTL):
     """
 
 
+@public
 class GOMTLClassifier(Classifier, GOMTL):
     """The logistic loss; otherwise as `GOMTLRegressor`."""

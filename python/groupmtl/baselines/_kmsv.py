@@ -12,6 +12,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._support.parameters import Params, Strength
@@ -46,6 +47,7 @@ class KMSV(Baseline):
         return SpectralObjective(problem, point, rule, 2 * params["lam"])
 
 
+@public
 class KMSVRegressor(Regressor, KMSV):
     """Ridge regression with a bound on the rank of the coefficients.
 
@@ -60,5 +62,6 @@ class KMSVRegressor(Regressor, KMSV):
     """
 
 
+@public
 class KMSVClassifier(Classifier, KMSV):
     """The logistic loss; otherwise as `KMSVRegressor`."""

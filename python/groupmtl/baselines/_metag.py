@@ -13,6 +13,7 @@ from scipy.spatial.distance import pdist
 
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._support.native import core
@@ -87,6 +88,7 @@ class MeTaG(Baseline):
         return _Objective(problem, point, params["lam"] * self._discount, self.eps)
 
 
+@public
 class MeTaGRegressor(Regressor, MeTaG):
     """Least squares with the distances between all pairs of tasks' coefficients. Convex.
 
@@ -103,5 +105,6 @@ class MeTaGRegressor(Regressor, MeTaG):
     """
 
 
+@public
 class MeTaGClassifier(Classifier, MeTaG):
     """The logistic loss; otherwise as `MeTaGRegressor`."""

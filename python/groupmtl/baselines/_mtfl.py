@@ -9,6 +9,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._support.parameters import Params, Strength
@@ -43,6 +44,7 @@ class MTFL(Baseline):
         return SpectralObjective(problem, point, rule)
 
 
+@public
 class MTFLRegressor(Regressor, MTFL):
     """Least squares with the squared trace norm of the coefficients. Convex.
 
@@ -55,5 +57,6 @@ class MTFLRegressor(Regressor, MTFL):
     """
 
 
+@public
 class MTFLClassifier(Classifier, MTFL):
     """The logistic loss; otherwise as `MTFLRegressor`."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._support.parameters import Params, Strength
@@ -87,6 +88,7 @@ class RMTL(Baseline):
         return _Objective(problem, point, outliers, params["lam"], params["gamma"])
 
 
+@public
 class RMTLRegressor(Regressor, RMTL):
     """Least squares with coefficients of low rank, except for a few outlying tasks. Convex.
 
@@ -99,5 +101,6 @@ class RMTLRegressor(Regressor, RMTL):
     """
 
 
+@public
 class RMTLClassifier(Classifier, RMTL):
     """The logistic loss; otherwise as `RMTLRegressor`."""

@@ -13,6 +13,7 @@ from scipy.linalg import qr
 
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.registry import public
 from groupmtl._fitted import Model
 from groupmtl._groups.structure import ImposedStructure, ModelStructure
 from groupmtl._selection.scales import Scales
@@ -110,6 +111,7 @@ class Whom(Baseline):
         return _Objective(problem, point, shares, lam, eps)
 
 
+@public
 class WhomRegressor(Regressor, Whom):
     """Least squares with a squared trace norm within each of several learned groups.
 
@@ -124,5 +126,6 @@ class WhomRegressor(Regressor, Whom):
     """
 
 
+@public
 class WhomClassifier(Classifier, Whom):
     """The logistic loss; otherwise as `WhomRegressor`."""

@@ -1,0 +1,203 @@
+"""The records of format version 2. The names in quotes and the keywords here are the format; the classes'
+own names are not. A new field needs a default in its class, so that earlier files still open."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from groupmtl._data.problem import ModelSpace, Setting, Solution
+from groupmtl._families import FAMILIES, Family
+from groupmtl._fitted import Fitted, Model, Noise, TaskCoefficients, TaskPosterior, Term
+from groupmtl._input import Schema
+from groupmtl._storage.archive import NewerFile
+from groupmtl._storage.shapes import (
+    Place,
+    Reader,
+    Stored,
+    array,
+    flag,
+    integer,
+    named_arrays,
+    number,
+    optional,
+    plain,
+    sequence,
+    text,
+)
+from groupmtl._storage.states import MODEL_STATE, SOLUTION_STATE, TRIALS
+
+
+@dataclass(frozen=True)
+class Record:
+    cls: type
+    fields: dict[str, Reader]
+    # What must hold between the fields, each under the fault to report.
+    rules: dict[str, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    # The class's name for a field, where that is not the format's.
+    attributes: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def write(self, value: Any) -> dict[str, Any]:
+        return {name: getattr(value, self.attributes.get(name, name)) for name in self.fields}
+
+    def read(self, stored: dict[str, Any], place: Place) -> Any:
+        if unknown := stored.keys() - self.fields.keys():
+            raise NewerFile(f"has the field {place.at(min(unknown)).path}, which this release lacks")
+        # A model has sizes of its own: add_tasks leaves out the members that have no weight.
+        place = Place(place.path, {} if self.cls is Model else place.model_sizes)
+        arguments = {
+            self.attributes.get(name, name): reader(stored[name], place.at(name))
+            for name, reader in self.fields.items()
+            if name in stored
+        }
+        value = self.cls(**arguments)
+        for fault, holds in self.rules.items():
+            place.require(holds(value), fault)
+        return value
+
+
+def record(kind: type) -> Reader:
+    """Reads the record of that class, or of a subclass."""
+
+    def read(value: Any, place: Place) -> Any:
+        known = isinstance(value, Stored) and issubclass(RECORDS[value.name].cls, kind)
+        place.require(known, "is not the record that belongs there")
+        return RECORDS[value.name].read(value.fields, place)
+
+    return read
+
+
+def read_fitted(stored: Any) -> Fitted:
+    return record(Fitted)(stored, Place("fitted"))
+
+
+_COEFFICIENTS = {"coefficients": array("problems, tasks+1, features+1", finite=True)}
+
+_TERMS = {
+    "task_coefficients": Record(TaskCoefficients, _COEFFICIENTS),
+    "task_posterior": Record(
+        TaskPosterior,
+        {
+            **_COEFFICIENTS,
+            "center": array("features"),
+            "columns": array("p", "iu"),
+            "units": array("p"),
+            "unseen_covariance": array("problems, p, p"),
+            "unseen_shift": optional(array("problems, p")),
+            "covariances": optional(array("problems, tasks, p, p")),
+        },
+        {
+            "has columns that do not match its features": lambda t: (
+                set(t.columns) <= {*range(len(t.center) + 1)}
+            )
+        },
+    ),
+}
+
+_SCHEMA = Record(
+    Schema,
+    {
+        "tasks": array("tasks", None),
+        "classes": optional(array("classes", None)),
+        "n_features_in": integer,
+        "feature_names_in": optional(array("columns", None)),
+        "wide": flag,
+        "task_column": optional(integer),
+        "levels": plain(dict),
+    },
+    {
+        "has names that do not match its columns": lambda s: (
+            s.feature_names_in is None or len(s.feature_names_in) == s.n_features_in
+        ),
+        "has positions that do not match its columns": lambda s: all(
+            at is None or 0 <= at < s.n_features_in for at in [s.task_column, *s.levels]
+        ),
+        "has levels that are not lists": lambda s: all(each.ndim == 1 for each in s.levels.values()),
+    },
+)
+
+_MODEL = Record(
+    Model,
+    {
+        "family": record(Family),
+        "terms": sequence(record(Term), kind=tuple),
+        "noise": optional(record(Noise)),
+        "params": plain(dict),
+        "setting": record(Setting),
+        "space": record(ModelSpace),
+        "solutions": sequence(record(Solution), "problems"),
+        "task_rows": array("tasks"),
+        "feature_sd": array("features"),
+        "trials": named_arrays(TRIALS),
+        "residual_variance": number,
+        "members": sequence(record(Model), "members"),
+        "state": named_arrays(MODEL_STATE),
+    },
+    {
+        "does not begin with the tasks' coefficients": lambda m: isinstance(m.terms[0], TaskCoefficients),
+        "has coefficients that do not match its family": lambda m: len(m.coefficients) == m.family.n_problems,
+        "has more solved tasks than tasks": lambda m: len(m.solutions[0].point) <= m.coefficients.shape[1],
+        "has members that do not match it": lambda m: all(
+            len(each.solutions) == len(m.solutions)
+            and each.solutions[0].point.shape == m.solutions[0].point.shape
+            and len(each.task_rows) in (len(m.task_rows), len(m.solutions[0].point) - 1)
+            for each in m.members
+        ),
+    },
+    attributes={"feature_sd": "spread"},
+)
+
+RECORDS: dict[str, Record] = {
+    "fitted": Record(
+        Fitted,
+        {"schema": record(Schema), "model": record(Model)},
+        {
+            "has terms that do not match its tasks and features": lambda f: all(
+                term.fits(f.schema) for term in f.model.terms
+            ),
+            "has several problems for a two-dimensional y": lambda f: (
+                not f.schema.wide or len(f.model.solutions) == 1
+            ),
+        },
+    ),
+    "schema": _SCHEMA,
+    "model": _MODEL,
+    "noise": Record(Noise, {"variances": array("tasks+1"), "inflation": array("tasks+1")}),
+    "setting": Record(
+        Setting,
+        {
+            "fit_intercept": flag,
+            "standardize": flag,
+            "share_mean": flag,
+            "loss_reduction": text,
+            "intercept_penalty": number,
+        },
+    ),
+    "space": Record(
+        ModelSpace, {"center": array("features"), "multiplier": array("features+1"), "baseline": number}
+    ),
+    "solution": Record(
+        Solution,
+        {
+            "point": array("fitted+1, features+1"),
+            "history": array("steps"),
+            "converged": flag,
+            "n_iter": integer,
+            "state": named_arrays(SOLUTION_STATE),
+        },
+        {
+            "has factors that do not match its features": lambda s: all(
+                len(each) in (0, s.point.shape[1] - 1) for key, each in s.state.items() if key[0] in "CDL"
+            ),
+            "has weights that do not match its stages": lambda s: (
+                {key.split(".")[0] for key in s.state if "." in key}
+                == set(map(str, range(len(s.state.get("weights", ())))))
+            ),
+        },
+    ),
+    **_TERMS,
+    **{
+        name: Record(family, {each.name: number for each in dataclasses.fields(family)})
+        for name, family in FAMILIES.items()
+    },
+}
