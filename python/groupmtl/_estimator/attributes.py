@@ -38,6 +38,8 @@ class FittedAttributes:
 
     @property
     def tasks_(self) -> np.ndarray:
+        """ndarray of shape (n_tasks,): The task ids, sorted or in the order of y's columns. Added tasks go
+        last."""
         # Sorting the ids in place would hand every task another's model.
         tasks = self._schema.tasks.view()
         tasks.flags.writeable = False
@@ -45,56 +47,71 @@ class FittedAttributes:
 
     @property
     def coef_(self) -> Floats:
+        """ndarray of shape (n_tasks, n_coefs) or (n_tasks, n_classes, n_coefs): Each task's slopes, in your
+        units. The second shape is for more than two classes."""
         return self._by_task[:-1, ..., :-1]
 
     @property
     def intercept_(self) -> Floats:
+        """ndarray of shape (n_tasks,) or (n_tasks, n_classes): Each task's intercept."""
         return self._by_task[:-1, ..., -1]
 
     @property
     def population_coef_(self) -> Floats:
+        """ndarray of shape (n_coefs,) or (n_classes, n_coefs): The slopes of the typical task, from which an
+        unseen task is predicted."""
         return self._by_task[-1, ..., :-1]
 
     @property
     def population_intercept_(self) -> Any:
+        """float or ndarray of shape (n_classes,): The intercept of the typical task."""
         return self._by_task[-1, ..., -1][()]
 
     @property
     def coef_names_(self) -> np.ndarray:
+        """ndarray of shape (n_coefs,): The names of the last axis of `coef_`. A text column has one for each
+        level."""
         return self._schema.coef_names
 
     @property
     def n_features_in_(self) -> int:
+        """int: The number of columns of X, the task column included."""
         return self._schema.n_features_in
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """ndarray of shape (n_features_in_,): The names of those columns. It exists only if all are text."""
         if self._schema.feature_names_in is None:
             raise AttributeError("feature_names_in_ is set only by fitting on columns with text names.")
         return self._schema.feature_names_in
 
     @property
     def objective_history_(self) -> Floats:
-        """Summed over classes, each held at its last value once it has stopped."""
+        """ndarray: The final fit's objective at the start and after each step. It is summed over classes,
+        each held at its last value once it has stopped."""
         histories = [solution.history for solution in self._model.solutions]
         length = max(map(len, histories))
         return np.sum([np.pad(each, (0, length - len(each)), mode="edge") for each in histories], axis=0)
 
     @property
     def objective_(self) -> float:
+        """float: The objective that the final fit reached."""
         return float(self.objective_history_[-1])
 
     @property
     def n_iter_(self) -> int:
+        """int: The steps of the final fit, for the class that took the most."""
         return max(solution.n_iter for solution in self._model.solutions)
 
     @property
     def best_params_(self) -> Params:
+        """dict: Every resolved choice. `set_params(**best_params_)` reproduces the fit."""
         return dict(self._model.params)
 
     @property
     def cv_results_(self) -> dict[str, np.ndarray]:
-        """One entry per candidate tried, under GridSearchCV's keys. Higher scores are better."""
+        """dict of ndarray: An entry for each candidate tried, under GridSearchCV's keys, and none without a
+        search. Higher scores are better."""
         values = dict(self._model.trials)
         scores = values.pop("scores", np.empty((0, 1)))
         params = [{name: column[i].item() for name, column in values.items()} for i in range(len(scores))]

@@ -41,6 +41,34 @@ from groupmtl._support.typing import Floats, Ints
 # declares only its own.
 @dataclass(kw_only=True, repr=False, eq=False)
 class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
+    """A model gives `_fit_data`, and `Regressor` or `Classifier` the family and the predictions.
+
+    Parameters
+    ----------
+    task_column : str, int or None
+        The name or position of the column of X that holds each row's task. Without it, tasks come from
+        `task=` or from the columns of a two-dimensional y.
+    fit_intercept : bool
+        Centre the features on their pooled mean, and fit an intercept for each task.
+    share_mean : bool or "auto"
+        Write the coefficients as a common vector plus each task's deviation, on which the penalty acts.
+        "auto" is searched, and without a search it equals `fit_intercept`.
+    standardize : bool or "auto"
+        Scale the features by their pooled spread inside the fit; `coef_` stays in your units. It helps mixed
+        units and hurts principal components. "auto" is searched, and without a search it equals
+        `fit_intercept`.
+    unknown_task : {"warn", "error", "ignore"}
+        What happens when a row belongs to a task that `fit` did not see. Unless that is an error, it is
+        predicted from the population of tasks.
+    random_state : int, RandomState or None
+        Seeds the folds and resamples. The same seed gives the same model at any `n_jobs`, to rounding.
+    n_jobs : int or None
+        None lets the kernels use the cores that OpenMP may. A number also spreads a search's folds with
+        joblib, and -1 means all cores.
+    verbose : int
+        Anything but 0 shows a progress bar.
+    """
+
     task_column: str | int | None = None
     fit_intercept: bool = True
     share_mean: bool | str = "auto"

@@ -37,7 +37,7 @@ class IntervalRegressor(Regressor):
 
     @property
     def coef_se_(self) -> Floats:
-        """The posterior standard deviation of each entry of `coef_`."""
+        """ndarray of shape (n_tasks, n_coefs): The posterior standard deviation of each entry of `coef_`."""
         errors = self._model.task_term.slope_errors()
         if errors is None:
             raise AttributeError(

@@ -37,6 +37,26 @@ _INTERCEPT_ROWS = Ladder(np.array([0.001, 0.01, 0.1, 1, 3, 10, 30, 100, 1000]), 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Penalized(Estimator):
+    """A loss plus a penalty.
+
+    Parameters
+    ----------
+    loss_reduction : {"sum", "mean"}
+        How the losses of a task's rows are combined. The mean gives a small task as much say as a large one.
+    cv : int, splitter or list of index pairs
+        A number of shuffled folds within tasks, or the splits to use as given. A splitter gets the task ids
+        as `groups`.
+    scoring : str, scorer or None
+        What the search maximises. None is minus the mean squared error or log loss.
+    tol : float
+        The solver stops when both its last and its predicted decrease are at most this share of the
+        objective.
+    max_iter : int
+        The limit on the solver's steps. Reaching it gives a `ConvergenceWarning`.
+    warm_start : bool
+        Start the final fit from the last one, if the tasks and features are the same.
+    """
+
     loss_reduction: str = "sum"
     cv: Any = 5
     scoring: Any = None
@@ -178,7 +198,14 @@ def _residual_variance(data: Dataset, coefficients: Floats, trials: dict[str, np
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Sharing(Penalized):
-    """Tasks' intercepts are offsets from a global one."""
+    """Tasks' intercepts are offsets from a global one.
+
+    Parameters
+    ----------
+    intercept_penalty : float or "auto"
+        The ridge that shrinks the tasks' intercepts toward the global one; 0 leaves them free. "auto" is
+        searched, and without a search it is the weight of one row.
+    """
 
     intercept_penalty: float | str = "auto"
 

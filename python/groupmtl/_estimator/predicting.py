@@ -43,6 +43,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     @property
     def classes_(self) -> np.ndarray:
+        """ndarray of shape (n_classes,): The labels, sorted."""
         assert self._schema.classes is not None
         return self._schema.classes
 

@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from groupmtl._estimator.docstrings import completed_docstring
 from groupmtl._selection.evaluation import TaskScorer
 from groupmtl._support.capabilities import CAPABILITIES
 
@@ -11,7 +12,8 @@ PUBLIC_CLASSES: dict[str, type] = {"task_scorer": TaskScorer}
 
 
 def public(cls: Class) -> Class:
-    """Marks a class that users construct."""
+    """Marks an estimator that users construct, which is then documented in full and can be saved."""
+    cls.__doc__ = completed_docstring(cls)
     PUBLIC_CLASSES[cls.__name__] = cls
     return cls
 

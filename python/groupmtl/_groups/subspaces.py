@@ -16,9 +16,10 @@ from groupmtl._support.typing import Floats, Ints
 SIGNIFICANT = 5.0  # standard deviations above the null, which pays for taking the best embedding
 _PAIR_SIGNIFICANT = 1.8  # the same for keeping two groups apart, once there are known to be groups
 _ALWAYS_APART, _NEVER_APART = 0.1, 0.5  # affinity across two groups over the affinity within them
+# One group lies in another's subspace if their tasks' squared products exceed this share of those within it.
 _NESTED = 0.6
-MOST_GROUPS = 20
-_MOST_AXES = 96
+MOST_GROUPS = 20  # every count up to it costs a clustering, and leaves the sample fewer tasks in each group
+_MOST_AXES = 96  # a bound on the cost of the rotations, which is just above the ladder's highest rank, 86
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def _rotations(points: Floats, rng: np.random.Generator) -> Floats:
     mean = points.mean(axis=0)
     singular, axes = principal_axes(points - mean)
     root = (axes * singular).T[: len(points) - 1]
+    # Many tasks cost more to rotate and vary less from one rotation to the next.
     noise = rng.normal(size=(40 if len(points) < 100 else 12, len(points), len(root)))
     return mean + np.linalg.qr(noise - noise.mean(axis=1, keepdims=True))[0] @ root
 
@@ -83,6 +85,7 @@ def whitened_embeddings(points: Floats, sample: Ints, rng: np.random.Generator) 
     if top < 2:
         return [Embedding(points @ axes, 0.0)]
     elbow = 1 + int(np.argmax((singular[:-1] / singular[1:])[: 3 * len(sample) // 4]))
+    # Steps of under a half, so that one rank is near the true one and there are few to pay for.
     ranks = {min(round(1.45**power), top) for power in range(13)} | {elbow}
     clipped, points = clipped @ axes, points @ axes
     rotations = _rotations(clipped, rng)

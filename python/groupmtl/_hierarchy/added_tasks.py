@@ -25,11 +25,14 @@ from groupmtl._hierarchy.task_scales import ScalePrior
 from groupmtl._hierarchy.tasks import Tasks, tasks_from_rows
 from groupmtl._support.typing import Floats, Ints
 
-# Each floor's variance along a typical row, over the noise's plus the old tasks'; and its prior weight.
+# Each floor's variance along a typical row, over the noise's plus the old tasks'; and its prior weight. They
+# run from a task inside the subspace to a stranger, in steps coarse enough for a few rows to tell apart.
+# Most new tasks are like the old ones, so the weights fall.
 _FLOORS = {1e-3: 0.45, 1e-2: 0.3, 1e-1: 0.2, 1.0: 0.045, 30.0: 0.005}
-_NARROW = 48  # up to this many features, tasks are fitted together in the features' own coordinates
-_MOST_AXES = 128  # of the old tasks, and again of a new task's rows
-_BATCH = 256
+# Each task costs the cube of its axes for every floor. Up to _NARROW features that is cheap, and tasks are
+# fitted in the features' own coordinates, _BATCH at a time to bound their matrices' memory. Beyond it, the
+# old tasks and a new task's rows each give at most _MOST_AXES.
+_NARROW, _MOST_AXES, _BATCH = 48, 128, 256
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ _COMMON = (
     "random_state",
 )
 _SWITCHES = ("share_mean", "standardize", "intercept_penalty")
+# A task's own validation error counts as much as that of all tasks once it has this many rows, from which a
+# variance is known to within about a half.
 _POOLED_ROWS = 10.0
 
 
@@ -54,6 +56,31 @@ class _Entry(NamedTuple):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class AutoMTL(Estimator):
+    """A blend of the other models.
+
+    Parameters
+    ----------
+    candidates : "auto" or list of groupmtl estimators
+        "auto" takes Hierarchical, Independent, GroupTraceNorm, BiGMTL and HTEMTL, less those that the size
+        of the data makes too slow. Listed estimators are left unchanged, and use this one's `cv`, `scoring`,
+        `task_column`, `fit_intercept` and `random_state`.
+    share_mean : bool or "auto"
+        Whether the coefficients have a common part. It goes to each candidate but Independent that leaves
+        its own at "auto".
+    standardize : bool or "auto"
+        Whether to scale the features inside the fit. It goes to each candidate that leaves its own at
+        "auto".
+    cv : int, splitter or list of index pairs
+        The folds on which all candidates are tuned and weighed: a number of shuffled folds within tasks, or
+        the splits to use as given.
+    scoring : str, scorer or None
+        What the candidates are tuned for and compared by. None is minus the mean squared error or log loss.
+    tol : float or None
+        Given to every candidate, each of which has its own stopping rule. None leaves each its default.
+    max_iter : int or None
+        Given to every candidate. None leaves each its default.
+    """
+
     candidates: Any = "auto"
     cv: Any = 5
     scoring: Any = None
@@ -65,7 +92,8 @@ class AutoMTL(Estimator):
 
     @property
     def candidates_(self) -> dict[str, np.ndarray]:
-        """Each candidate's "name", mean validation "score" (higher is better), and "weight" in the blend."""
+        """dict of ndarray: Each candidate's "name", mean validation "score" (higher is better), and "weight"
+        in the blend."""
         names, scores = self._model.trials["candidate"], self.cv_results_["mean_test_score"]
         return {
             "name": names.copy(),
@@ -75,13 +103,15 @@ class AutoMTL(Estimator):
 
     @property
     def sharing_gain_(self) -> Floats:
-        """Per task, the validation loss of fitting it alone less that of the blend: positive where sharing
-        helped. The loss is the mean squared error or log loss; a task with no validation row has NaN."""
+        """ndarray of shape (n_tasks,): Per task, the validation loss of fitting it alone less that of the
+        blend, so positive where sharing helped. The loss is the mean squared error or log loss; a task with
+        no validation row has NaN."""
         gain = self._model.state["sharing_gain"]
         return np.append(gain, np.full(len(self.tasks_) - len(gain), np.nan))
 
     @property
     def best_params_(self) -> Params:
+        """dict: Under "candidates", each as an unfitted estimator with every choice resolved."""
         return {"candidates": self._rebuilt(self._model)[: len(self._model.trials["candidate"])]}
 
     def _check_params(self) -> None:
@@ -337,17 +367,6 @@ class AutoMTLRegressor(IntervalRegressor, AutoMTL):
 
     The blend is one linear model per task, so `coef_` keeps its meaning. `candidates_` shows each model's
     validation score and weight, and `sharing_gain_` whether sharing helped each task.
-
-    Parameters
-    ----------
-    candidates : "auto" or list of groupmtl regressors
-        "auto" takes Hierarchical, Independent, GroupTraceNorm, BiGMTL and HTEMTL, less those that the size
-        of the data makes too slow. Listed estimators are left unchanged, and use this one's `cv`,
-        `scoring`, `task_column`, `fit_intercept` and `random_state`.
-    tol, max_iter : number or None
-        Given to every candidate; None leaves each its own.
-
-    The other parameters are common to all estimators; see docs/api.md.
     """
 
 

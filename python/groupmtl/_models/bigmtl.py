@@ -39,6 +39,23 @@ _LARGEST_TAPE = 2.5e8  # numbers that the unrolled solver may keep: 2 GB
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class BiGMTL(Sharing):
+    """A trace norm for each learned group.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the trace norms.
+    eps : float
+        A small ridge. It must be positive, because the duality gap rests on it.
+    max_groups : int
+        A ceiling on the number of groups: spare ones are merged or emptied.
+    hypergradient : {"implicit", "unrolled"}
+        Implicit differentiation of a smoothed problem, or the poster's reverse pass through its dual solver,
+        which is slower and serves the squared loss only.
+    tol : float
+        The relative duality gap of the final fit.
+    """
+
     lam: Strength = "auto"
     eps: float = 1e-3
     max_groups: int = 6
@@ -53,7 +70,8 @@ class BiGMTL(Sharing):
 
     @property
     def theta_(self) -> Floats:
-        """Memberships, (n_tasks, max_groups). Rows lie on the simplex, and spare groups' columns are zero."""
+        """ndarray of shape (n_tasks, max_groups): The tasks' memberships. Rows lie on the simplex, and spare
+        groups' columns are zero."""
         theta = self._structure.theta
         assert theta is not None
         return theta
@@ -195,22 +213,7 @@ def _merged(theta: Floats, cloud: TaskCloud) -> Floats:
 class BiGMTLRegressor(Regressor, BiGMTL):
     """Least squares with a trace norm within groups of tasks, the groups being learned.
 
-    Parameters
-    ----------
-    lam : float, sequence of floats or "auto"
-        The strength of the trace norms.
-    eps : float
-        A small, positive ridge.
-    max_groups : int
-        A ceiling: spare groups are merged or emptied.
-    hypergradient : "implicit" or "unrolled"
-        Implicit differentiation of a smoothed problem, or the poster's reverse pass through its dual solver,
-        which is slower and serves the squared loss only.
-    tol : float
-        The relative duality gap of the final fit.
-
-    Memberships descend the loss on fresh halves of each task's rows, or on `X_val` if it is given. The other
-    parameters are common to all estimators; see docs/api.md.
+    Memberships descend the loss on fresh halves of each task's rows, or on `X_val` if it is given.
     """
 
 

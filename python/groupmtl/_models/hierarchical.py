@@ -37,6 +37,24 @@ _LIGHT = 0.25  # a mean sample weight below this is hardly meant as a frequency
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Hierarchical(Estimator):
+    """A learned prior over the tasks.
+
+    Parameters
+    ----------
+    varying : "auto" or list of column names or positions
+        The columns whose effect may differ by task. "auto" lets all of them, each by a learned amount, and
+        `[]` leaves only the intercepts.
+    share_mean : bool or "auto"
+        False centres the prior of the slopes on zero. Otherwise their mean is learned.
+    standardize : bool or "auto"
+        Whether slopes are expected to be alike per standard deviation of their feature, or per unit. "auto"
+        lets the evidence choose.
+    tol : float
+        How close the prior's variances come to their best values, in standard errors.
+    max_iter : int
+        The limit of each quasi-Newton solve.
+    """
+
     varying: Any = "auto"
     tol: float = 0.01
     max_iter: int = 500
@@ -229,18 +247,6 @@ class HierarchicalRegressor(IntervalRegressor, Hierarchical):
     Each task's coefficients are drawn from a Gaussian prior, learned by restricted marginal likelihood. It
     starts diagonal, as lme4's `(1 + x || task)`, and gains correlations, groups of tasks, per-task noise and
     outlier tasks where the evidence supports them. Where it is close, richer and plainer priors are averaged.
-
-    Parameters
-    ----------
-    varying : "auto" or list of column names or positions
-        The columns whose effect may differ by task. "auto" lets all of them, each by a learned amount, and
-        `[]` leaves only the intercepts.
-    tol : float
-        How close the prior's variances come to their best values, in standard errors.
-    max_iter : int
-        The limit of each quasi-Newton solve.
-
-    The other parameters are common to all estimators; see docs/api.md.
     """
 
 

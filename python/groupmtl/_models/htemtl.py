@@ -24,6 +24,29 @@ _LARGEST_LAYER, _LARGEST_DENSE_SOLVE = 10_000, 2_000
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class HTEMTL(Sharing):
+    """Coefficients that express each other.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the reconstruction error, |W - WZ - LW|² / 2.
+    gamma : float, sequence of floats or "auto"
+        The strength of the nuclear norms of Z and L.
+    beta : float, sequence of floats or "auto"
+        The strength of the ridge on the first layer's W.
+    phi : float, sequence of floats or "auto"
+        Each further layer divides `lam` and `gamma` by this.
+    n_layers : int
+        More than one gives pHTEMTL.
+    hidden_tasks : bool
+        False holds L at zero, which gives the paper's naive models.
+    solver : {"auto", "admm", "proximal"}
+        The fast path, the paper's Algorithm 2 (for one layer), or its Algorithm 1.
+    tol : float
+        The fast path stops when both its last and its predicted decrease are at most this share of the
+        objective, and the other solvers when the decrease over a sweep is.
+    """
+
     lam: Strength = "auto"
     gamma: Strength = "auto"
     beta: Strength = "auto"
@@ -104,23 +127,7 @@ class HTEMTL(Sharing):
 
 @public
 class HTEMTLRegressor(Regressor, HTEMTL):
-    """Least squares with coefficients that express each other through low-rank task and feature matrices.
-
-    Parameters
-    ----------
-    lam, gamma, beta : float, sequence of floats or "auto"
-        The strengths of the reconstruction error, of the nuclear norms of Z and L, and of the ridge.
-    phi : float, sequence of floats or "auto"
-        Each further layer divides `lam` and `gamma` by this.
-    n_layers : int
-        More than one gives pHTEMTL.
-    hidden_tasks : bool
-        False holds L at zero: the paper's naive models.
-    solver : "auto", "admm" or "proximal"
-        The fast path, the paper's Algorithm 2 (one layer), or its Algorithm 1.
-
-    The other parameters are common to all estimators; see docs/api.md.
-    """
+    """Least squares with coefficients that express each other through low-rank task and feature matrices."""
 
 
 @public

@@ -19,6 +19,16 @@ from groupmtl._support.parameters import Params, Strength, is_auto
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Independent(Penalized):
+    """A ridge for each task.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of each task's ridge.
+    share_mean : bool or "auto"
+        True shrinks the slopes toward a common vector. "auto" is False.
+    """
+
     lam: Strength = "auto"
     loss_reduction: str = "mean"
     tol: float = 1e-12
@@ -56,8 +66,7 @@ class Independent(Penalized):
 class IndependentRegressor(Regressor, Independent):
     """A ridge regression per task, with one strength `lam` for all: the baseline that sharing must beat.
 
-    Each task has a free intercept of its own, and nothing is shared unless `share_mean=True`. The other
-    parameters are common to all estimators; see docs/api.md.
+    Each task has a free intercept of its own, and nothing is shared unless `share_mean=True`.
     """
 
 

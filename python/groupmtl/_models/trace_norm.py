@@ -89,6 +89,20 @@ def _checked_memberships(theta: Floats, tasks: np.ndarray) -> Floats:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class GroupTraceNorm(Sharing):
+    """A trace norm for each known group.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the trace norms.
+    eps : float
+        A small ridge. It must be positive, because the duality gap rests on it.
+    known_groups : mapping, array of shape (n_tasks,) or (n_tasks, n_groups), or None
+        Each task's group by its id, or labels or memberships in the order of `tasks_`. None is one group.
+    tol : float
+        The relative duality gap to reach.
+    """
+
     lam: Strength = "auto"
     eps: float = 1e-3
     known_groups: Any = None
@@ -126,28 +140,15 @@ class GroupTraceNorm(Sharing):
 
     @property
     def duality_gap_(self) -> float:
-        """The objective minus a feasible dual value, over the objective: a bound on its relative error."""
+        """float: The objective minus a feasible dual value, over the objective. It bounds the objective's
+        relative error."""
         gaps = [solution.state["gap"] * solution.history[-1] for solution in self._model.solutions]
         return float(sum(gaps) / (self.objective_ or 1.0))
 
 
 @public
 class GroupTraceNormRegressor(Regressor, GroupTraceNorm):
-    """Least squares with a trace norm on the coefficients of each known group of tasks.
-
-    Parameters
-    ----------
-    lam : float, sequence of floats or "auto"
-        The strength of the trace norms.
-    eps : float
-        A small ridge. It must be positive, because the duality gap rests on it.
-    known_groups : mapping, array of shape (n_tasks,) or (n_tasks, n_groups), or None
-        Each task's group by its id, or labels or memberships in the order of `tasks_`. None is one group.
-    tol : float
-        The relative duality gap to reach.
-
-    The other parameters are common to all estimators; see docs/api.md.
-    """
+    """Least squares with a trace norm on the coefficients of each known group of tasks."""
 
 
 @public

@@ -16,10 +16,18 @@ from scipy.optimize import minimize
 from groupmtl._selection.validation import Validation, negative_loss
 from groupmtl._support.typing import Floats, Ints
 
+# A candidate gains weight only by beating the anchor by this many standard errors, which chance does one time
+# in fifteen.
 _CAUTION = 1.5
+# In log likelihood, what dropping the anchor altogether costs. It is fixed, so it decides on a few dozen rows
+# and fades as they grow.
 _STIFFNESS = 10.0
-_PLAUSIBLE = 4.0  # standard errors behind the best, beyond which a candidate cannot be the anchor
-_TIE_BREAK = 0.05  # the cost of each place in the order of simplicity
+# Standard errors behind the best, beyond which a candidate cannot be the anchor. It is wide because the best
+# is the least of several losses, each tuned on these folds.
+_PLAUSIBLE = 4.0
+# The cost of each place in the order of simplicity: it parts equal candidates, and outweighs no evidence.
+_TIE_BREAK = 0.05
+_NEGLIGIBLE_WEIGHT = 1e-6  # the solver's residue, for which add_tasks would have to fit a whole member
 
 
 class Blender:
@@ -84,6 +92,7 @@ class Blender:
         # One unit of log likelihood. The noise is at most the best candidate's error.
         family = self._validation.data.family
         unit = family.score_factor * family.dispersion(totals.min() / self.rows.sum())
+        # The best fits to within rounding, so there is no noise to weigh the others by.
         if not unit > 1e-12 * totals.max() / self.rows.sum():
             return np.eye(n)[totals.argmin()]
         cells, totals = cells / unit, totals / unit
@@ -117,5 +126,5 @@ def _minimum_on_simplex(curvature: Floats, slope: Floats, start: int) -> Floats:
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1, "jac": np.ones_like},
         tol=1e-13,
     ).x
-    weights[weights < 1e-6] = 0
+    weights[weights < _NEGLIGIBLE_WEIGHT] = 0
     return weights / weights.sum()

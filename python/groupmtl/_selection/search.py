@@ -22,6 +22,7 @@ from groupmtl._support.typing import Floats
 
 # A move must gain this share of the score, so that rounding decides nothing.
 _WORTHWHILE = 1e-4
+# Passes over the axes. The second lets each answer the others' moves, and more would cost as much again.
 _SWEEPS = 2
 
 

@@ -15,6 +15,7 @@ from groupmtl._support.typing import Floats
 
 # The single-task start only has to choose the basin.
 _START_TOL = 1e-2
+# A block need not be solved to the end, since the next sweep comes back to it.
 _BLOCK_STEPS = 50
 _NO_L = np.empty((0, 0))
 

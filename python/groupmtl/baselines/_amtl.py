@@ -79,6 +79,18 @@ class _Objective(PointObjective):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class AMTL(Baseline):
+    """Asymmetric transfer between tasks.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of each task's distance from its combination of the others.
+    mu : float, sequence of floats or "auto"
+        The price of serving in such a combination, as a factor on the serving task's loss.
+    beta : float, sequence of floats or "auto"
+        A ridge within each task's loss. Zero gives the paper's objective, which overfits small tasks.
+    """
+
     lam: Strength = "auto"
     mu: Strength = "auto"
     beta: Strength = "auto"
@@ -109,17 +121,7 @@ class AMTL(Baseline):
 
 @public
 class AMTLRegressor(Regressor, AMTL):
-    """Least squares with each task near a non-negative combination of tasks whose loss is low.
-
-    Parameters
-    ----------
-    lam, mu : float, sequence of floats or "auto"
-        The strength of the distance from that combination, and the price of serving in it.
-    beta : float, sequence of floats or "auto"
-        A ridge within each task's loss. Zero gives the paper's objective, which overfits small tasks.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Least squares with each task near a non-negative combination of tasks whose loss is low."""
 
 
 @public

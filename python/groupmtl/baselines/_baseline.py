@@ -22,6 +22,15 @@ _RANK_SHARES, _MOST_DIRECTIONS = np.array([0.05, 0.12, 0.22, 0.35, 0.5, 0.7, 1.0
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Baseline(Sharing):
+    """A comparison method.
+
+    Parameters
+    ----------
+    tol : float
+        The solver stops when the decrease of a step, or for a penalty without a gradient its estimate of
+        what is left to gain, is at most about this share of the objective.
+    """
+
     tol: float = 1e-6
 
     # The searched parameters, in the order of `_strengths`, those among them that are whole numbers, and

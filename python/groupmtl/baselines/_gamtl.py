@@ -82,6 +82,18 @@ def _ridge_expression(W: Floats, lam: float, gamma: float) -> Floats:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class GAMTL(Baseline):
+    """Tasks that express each other.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of each task's distance from its combination of the others.
+    gamma : float, sequence of floats or "auto"
+        The strength of the trace lasso, which chooses that combination.
+    eps : float
+        A small ridge, without which separable classes may have no solution. The paper has none.
+    """
+
     lam: Strength = "auto"
     gamma: Strength = "auto"
     eps: float = 1e-3
@@ -110,17 +122,7 @@ class GAMTL(Baseline):
 
 @public
 class GAMTLRegressor(Regressor, GAMTL):
-    """Least squares with each task near a combination of the others, chosen by the trace lasso.
-
-    Parameters
-    ----------
-    lam, gamma : float, sequence of floats or "auto"
-        The strengths of the distance from that combination, and of the trace lasso.
-    eps : float
-        A small ridge, without which separable classes may have no solution. The paper has none.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Least squares with each task near a combination of the others, chosen by the trace lasso."""
 
 
 @public

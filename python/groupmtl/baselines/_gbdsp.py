@@ -88,6 +88,22 @@ def _representatives(W: Floats, count: int) -> dict[str, Floats]:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class GBDSP(Baseline):
+    """Components with block-diagonal codes.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the ridge on the components.
+    gamma : float, sequence of floats or "auto"
+        The strength of the codes' distance from a block-diagonal plan.
+    alpha : float, sequence of floats or "auto"
+        The strength of the eigenvalues that make the plan block-diagonal.
+    n_components : int, sequence of ints or "auto"
+        The number of shared components. At most min(n_tasks, n_features) are used.
+    n_groups : int, sequence of ints or "auto"
+        The number of blocks. No more are used than there are components.
+    """
+
     lam: Strength = "auto"
     gamma: Strength = "auto"
     alpha: Strength = "auto"
@@ -127,18 +143,7 @@ class GBDSP(Baseline):
 
 @public
 class GBDSPRegressor(Regressor, GBDSP):
-    """Least squares with shared components, each of which serves one group of tasks.
-
-    Parameters
-    ----------
-    lam, gamma, alpha : float, sequence of floats or "auto"
-        The strengths of the ridge on the components, of the codes' distance from a block-diagonal plan, and
-        of the eigenvalues that make it so.
-    n_components, n_groups : int, sequence of ints or "auto"
-        At most min(n_tasks, n_features) components are used, and no more groups than components.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Least squares with shared components, each of which serves one group of tasks."""
 
 
 @public

@@ -54,6 +54,18 @@ class _Objective(Multipliers, FactoredObjective):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class GOMTL(Baseline):
+    """Components with sparse codes.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the ridge on the components.
+    mu : float, sequence of floats or "auto"
+        The strength of the ℓ1 norm of the codes.
+    n_components : int, sequence of ints or "auto"
+        The number of shared components. At most min(n_tasks, n_features) are used.
+    """
+
     lam: Strength = "auto"
     mu: Strength = "auto"
     n_components: Strength = "auto"
@@ -86,17 +98,7 @@ class GOMTL(Baseline):
 
 @public
 class GOMTLRegressor(Regressor, GOMTL):
-    """Least squares with each task a sparse combination of shared components.
-
-    Parameters
-    ----------
-    lam, mu : float, sequence of floats or "auto"
-        The strengths of the ridge on the components, and of the ℓ1 norm of the codes.
-    n_components : int, sequence of ints or "auto"
-        At most min(n_tasks, n_features) are used.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Least squares with each task a sparse combination of shared components."""
 
 
 @public

@@ -24,6 +24,16 @@ from groupmtl.baselines._spectral import SpectralObjective
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class KMSV(Baseline):
+    """A ridge under a bound on the rank.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the ridge.
+    n_small : int, sequence of ints or "auto"
+        The rank is min(n_tasks, n_features) minus this, and at least 1.
+    """
+
     lam: Strength = "auto"
     n_small: Strength = "auto"
 
@@ -49,17 +59,7 @@ class KMSV(Baseline):
 
 @public
 class KMSVRegressor(Regressor, KMSV):
-    """Ridge regression with a bound on the rank of the coefficients.
-
-    Parameters
-    ----------
-    lam : float, sequence of floats or "auto"
-        The strength of the ridge.
-    n_small : int, sequence of ints or "auto"
-        The rank is min(n_tasks, n_features) minus this, and at least 1.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Ridge regression with a bound on the rank of the coefficients."""
 
 
 @public

@@ -61,6 +61,18 @@ class _Objective(Multipliers, PointObjective):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class MeTaG(Baseline):
+    """Tasks fused in pairs.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the distances between tasks, on the first level.
+    n_levels : int
+        Each further level only divides `lam` by 1.2.
+    eps : float
+        A small ridge, without which separable classes have no solution. The paper has none.
+    """
+
     lam: Strength = "auto"
     n_levels: int = 1
     eps: float = 1e-3
@@ -90,19 +102,7 @@ class MeTaG(Baseline):
 
 @public
 class MeTaGRegressor(Regressor, MeTaG):
-    """Least squares with the distances between all pairs of tasks' coefficients. Convex.
-
-    Parameters
-    ----------
-    lam : float, sequence of floats or "auto"
-        Their strength on the first level.
-    n_levels : int
-        Each further level only divides `lam` by 1.2.
-    eps : float
-        A small ridge, without which separable classes have no solution. The paper has none.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Least squares with the distances between all pairs of tasks' coefficients. Convex."""
 
 
 @public

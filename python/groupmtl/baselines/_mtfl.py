@@ -21,6 +21,14 @@ from groupmtl.baselines._spectral import SpectralObjective
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class MTFL(Baseline):
+    """Features learned by all tasks.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the squared trace norm.
+    """
+
     lam: Strength = "auto"
 
     _name = "MTFL"
@@ -46,15 +54,7 @@ class MTFL(Baseline):
 
 @public
 class MTFLRegressor(Regressor, MTFL):
-    """Least squares with the squared trace norm of the coefficients. Convex.
-
-    Parameters
-    ----------
-    lam : float, sequence of floats or "auto"
-        Its strength.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Least squares with the squared trace norm of the coefficients. Convex."""
 
 
 @public

@@ -69,6 +69,16 @@ class _Objective(Multipliers, PointObjective):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class RMTL(Baseline):
+    """Low rank, with outlying tasks.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the trace norm.
+    gamma : float, sequence of floats or "auto"
+        The strength of the norms of the tasks' own parts.
+    """
+
     lam: Strength = "auto"
     gamma: Strength = "auto"
 
@@ -90,15 +100,7 @@ class RMTL(Baseline):
 
 @public
 class RMTLRegressor(Regressor, RMTL):
-    """Least squares with coefficients of low rank, except for a few outlying tasks. Convex.
-
-    Parameters
-    ----------
-    lam, gamma : float, sequence of floats or "auto"
-        The strengths of the trace norm, and of the norms of the tasks' own parts.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Least squares with coefficients of low rank, except for a few outlying tasks. Convex."""
 
 
 @public

@@ -80,6 +80,18 @@ def _soft_clusters(W: Floats, n_groups: int) -> Floats:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Whom(Baseline):
+    """A squared trace norm for each learned group.
+
+    Parameters
+    ----------
+    lam : float, sequence of floats or "auto"
+        The strength of the norms.
+    eps : float, sequence of floats or "auto"
+        Their smoothing, in the units of a squared coefficient.
+    n_groups : int, sequence of ints or "auto"
+        The most groups to use.
+    """
+
     lam: Strength = "auto"
     eps: Strength = "auto"
     n_groups: Strength = "auto"
@@ -113,17 +125,7 @@ class Whom(Baseline):
 
 @public
 class WhomRegressor(Regressor, Whom):
-    """Least squares with a squared trace norm within each of several learned groups.
-
-    Parameters
-    ----------
-    lam, eps : float, sequence of floats or "auto"
-        The strength of the norms, and their smoothing, in the units of a squared coefficient.
-    n_groups : int, sequence of ints or "auto"
-        The most groups to use.
-
-    The other parameters are common to all estimators; see docs/baselines.md.
-    """
+    """Least squares with a squared trace norm within each of several learned groups."""
 
 
 @public
