@@ -23,6 +23,8 @@ class Family(ABC):
     score_factor: ClassVar[float] = 2.0
     # scikit-learn's name for that score, if it has one.
     scorer_name: ClassVar[str | None] = None
+    # The shape stays above this.
+    least_shape: ClassVar[float] = 0.0
 
     @abstractmethod
     def native(self) -> core.Family:
@@ -39,6 +41,18 @@ class Family(ABC):
     @abstractmethod
     def averaged(self, margins: Floats, variances: Floats) -> Floats:
         """The margins whose means are E mean(m), for a normal m about `margins` with these variances."""
+
+    @property
+    def shape(self) -> float:
+        """The parameter that sets the weight of the tails, or 0 if there is none."""
+        return 0.0
+
+    def with_shape(self, value: float) -> "Family":
+        return self
+
+    def rough_margins(self, target: Floats) -> Floats:
+        """The link of each target, moved in from the edges so that it is finite: a place to start from."""
+        return target
 
     def check_targets(self, target: Floats) -> None:
         """Raises a ValueError for finite targets that the family cannot give."""

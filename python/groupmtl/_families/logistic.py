@@ -48,6 +48,9 @@ class Logistic(Family):
         log_rare = log_factor + np.log(np.maximum(mixture, np.finfo(float).tiny))
         return np.sign(margins) * (np.log1p(-np.exp(log_rare)) - log_rare)
 
+    def rough_margins(self, target: Floats) -> Floats:
+        return special.logit((target + 0.5) / 2)
+
     def edges(self, target: Floats) -> Floats:
         return 2 * target - 1
 
