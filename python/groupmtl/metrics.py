@@ -13,7 +13,8 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import average_precision_score, brier_score_loss, log_loss, roc_auc_score
 
 from groupmtl._input.columns import listing, locate
-from groupmtl._selection.evaluation import Outcomes, TaskScorer
+from groupmtl._selection.evaluation import Outcomes
+from groupmtl._selection.task_scorer import TaskScorer
 from groupmtl._support.typing import Floats
 
 __all__ = ["error_rate", "mae", "mean_auc", "rmse", "task_scorer"]
@@ -93,18 +94,19 @@ def task_scorer(
 
     `scoring` is a scorer's name, a scorer from `make_scorer`, or a metric with `make_scorer`'s keywords.
     An error or a loss, from this module or named as scikit-learn names them, is negated so that higher is
-    better. The default is accuracy or the negative mean squared error.
+    better. A metric of probabilities or scores is given those, and is told the model's classes, since a
+    task may lack some. The default is accuracy or the negative mean squared error.
     Missing cells of a two-dimensional y are skipped, and so is a task whose score is undefined. Ids come
     from the estimator's own `task_column` unless one is given here, or from a routed `task`.
     """
     if callable(scoring) and not kwargs:
         scoring = _SCORER_NAMES.get(scoring, scoring)
-    if scoring in (rmse, mae, error_rate) or getattr(scoring, "__name__", "").endswith(_LOSS_ENDINGS):
+    if scoring in (rmse, mae, error_rate):
         kwargs.setdefault("greater_is_better", False)
     return TaskScorer.create(scoring, task_column, kwargs)
 
 
-# Metrics that need scores or probabilities in place of labels.
+# A scorer that is known by its name can be saved with a model.
 _SCORER_NAMES: dict[Any, str] = {
     mean_auc: "roc_auc",
     roc_auc_score: "roc_auc",
@@ -112,7 +114,6 @@ _SCORER_NAMES: dict[Any, str] = {
     log_loss: "neg_log_loss",
     brier_score_loss: "neg_brier_score",
 }
-_LOSS_ENDINGS = ("_error", "_loss", "_deviance")
 
 
 def _mean(outcomes: Outcomes, losses: Floats, per_task: bool) -> Any:

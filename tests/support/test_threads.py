@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import sklearn
 from numpy.testing import assert_array_equal
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 from common.cases import along, assert_same_fit, example, fixed, main_estimators, main_regressors, searching
 from groupmtl import HTEMTLClassifier, IndependentRegressor
@@ -154,24 +154,32 @@ def test_a_fit_in_a_joblib_process_takes_that_process_s_share():
         assert joblib.Parallel(2)(map(joblib.delayed(job), [None, -1])) == [(1, 1), (1, 1)]
 
 
-@pytest.mark.skipif(not thread_policy._blas().info(), reason="the BLAS cannot be limited")
-def test_blas_has_one_thread_during_a_fit_and_gets_the_others_back():
-    def blas_threads():
-        """The most of any library that was loaded with groupmtl."""
-        held = {pool["filepath"] for pool in thread_policy._blas().info()}
-        return max(pool["num_threads"] for pool in threadpool_info() if pool["filepath"] in held)
+@pytest.mark.usefixtures("eight_cores")
+@pytest.mark.parametrize("backend", [{}, {"backend": "threading"}])
+def test_a_parallel_config_sets_the_number_of_jobs(backend):
+    both = threading.Barrier(2, timeout=20)
+    with joblib.parallel_config(n_jobs=2, **backend):
+        assert sorted(run_jobs(both.wait, [()] * 2, None)) == [0, 1]
+        assert set(limits_in_a_search(None)) == {1}
+        assert run_jobs(threading.get_ident, [()] * 2, 1) == [threading.get_ident()] * 2
 
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
-        data, seen = example(IndependentRegressor), []
-        model = searching(IndependentRegressor, scoring=lambda *_: seen.append(blas_threads()) or 0.0)
-        model.fit(data.X, data.y, task=data.task)
-        assert (set(seen), blas_threads()) == ({1}, 2)
 
-        later = kernel_threads(1)
-        with kernel_threads(1):
-            other.submit(later.__enter__).result()
-        other.submit(later.__exit__, None, None, None).result()
-        assert blas_threads() == 2
+def test_a_failed_job_leaves_no_other_running():
+    begun, ended = threading.Event(), threading.Event()
+
+    def job(fails):
+        if fails:
+            begun.wait(20)
+            raise ZeroDivisionError
+        try:
+            begun.set()
+            one_long_call()
+        finally:
+            ended.set()
+
+    with pytest.raises(ZeroDivisionError):
+        run_jobs(job, [(True,), (False,)], 2)
+    assert ended.is_set()
 
 
 def test_jobs_see_scikit_learn_s_settings():

@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from groupmtl._estimator.docstrings import completed_docstring
-from groupmtl._selection.evaluation import TaskScorer
+from groupmtl._selection.task_scorer import TaskScorer
 from groupmtl._support.capabilities import CAPABILITIES
 
 Class = TypeVar("Class", bound=type)

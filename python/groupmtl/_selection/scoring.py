@@ -16,7 +16,7 @@ from groupmtl._fitted import Fitted, Model, TaskCoefficients
 from groupmtl._input import Schema
 from groupmtl._input.columns import take_rows
 from groupmtl._input.raw import RawData
-from groupmtl._selection.evaluation import TaskScorer
+from groupmtl._selection.task_scorer import TaskScorer
 from groupmtl._selection.validation import Score, negative_loss
 from groupmtl._support.typing import Floats
 
