@@ -41,3 +41,10 @@ def test_only_one_thread_adds_the_same_task():
     with ThreadPoolExecutor(4) as pool:
         attempts = [pool.submit(model.add_tasks, X, Y, task=9) for _ in range(8)]
     assert sum(each.exception() is None for each in attempts) == 1
+
+
+def test_a_subclass_need_not_be_hashable():
+    class Compared(IndependentRegressor):
+        __hash__ = None
+
+    assert len(Compared(lam=1.0).fit(X, Y, task=TASK).add_tasks(X, Y, task=9).tasks_) == 5

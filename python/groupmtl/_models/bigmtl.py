@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from groupmtl._data import Dataset, Fold
@@ -88,11 +87,6 @@ class BiGMTL(Sharing):
         check_number("eps", self.eps, positive=True)
         check_count("max_groups", self.max_groups)
         check_choice("hypergradient", self.hypergradient, "implicit", "unrolled")
-        if self.hypergradient == "unrolled" and is_classifier(self):
-            raise ValueError(
-                "hypergradient='unrolled' serves the squared loss only, as its dual step needs the loss's "
-                "conjugate in closed form. For the logistic loss use hypergradient='implicit'."
-            )
 
     def _ladder(self, name: str, scales: Scales, earlier: Params) -> Ladder:
         return trace_norm_ladder(scales)
@@ -101,7 +95,8 @@ class BiGMTL(Sharing):
         return cast(BiGMTL, self._bound_to(schema).set_params(**params))
 
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
-        self._check_tape(data)
+        if self.hypergradient == "unrolled":
+            self._check_unrolled(data)
         # The switches and the first strength are those of one trace norm, at a fraction of the cost.
         params, trials = Tuning(self._worker(schema, {"max_groups": 1}), data, validation).choose()
         if not is_number(self.lam) and self._proposal(data, params).shape[1] > 1:
@@ -112,11 +107,16 @@ class BiGMTL(Sharing):
         worker._held_out = validation.held_out
         return self._fit_at(worker, params, trials, data, validation, schema)
 
-    def _check_tape(self, data: Dataset) -> None:
+    def _check_unrolled(self, data: Dataset) -> None:
+        if not data.family.is_quadratic:
+            raise ValueError(
+                "hypergradient='unrolled' serves the squared loss only, as its dual step needs the loss's "
+                f"conjugate in closed form. For the {data.family.name} loss use hypergradient='implicit'."
+            )
         n_tasks, width = data.n_tasks, data.n_features + 1
         per_step = n_tasks * width + 2 * min(self.max_groups, n_tasks) * min(n_tasks, width) ** 2
         size = bilevel.INNER_STEPS * per_step + n_tasks * width**2
-        if self.hypergradient == "unrolled" and size > _LARGEST_TAPE:
+        if size > _LARGEST_TAPE:
             raise ValueError(
                 f"hypergradient='unrolled' would keep {8e-9 * size:.3g} GB for {n_tasks:,} tasks of "
                 f"{data.n_features:,} features, and its limit is {8e-9 * _LARGEST_TAPE:.3g} GB. "

@@ -2,10 +2,11 @@
 
 import os
 import threading
+import weakref
 from contextlib import AbstractContextManager
-from weakref import WeakKeyDictionary
 
-_LOCKS: WeakKeyDictionary[object, AbstractContextManager[bool]] = WeakKeyDictionary()
+# By id, since a user's subclass may not be hashable.
+_LOCKS: dict[int, AbstractContextManager[bool]] = {}
 
 # The thread that held a lock does not exist in a forked child. Windows has no fork.
 if hasattr(os, "register_at_fork"):
@@ -13,4 +14,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def lock_of(owner: object) -> AbstractContextManager[bool]:
-    return _LOCKS.setdefault(owner, threading.RLock())
+    fresh = threading.RLock()
+    lock = _LOCKS.setdefault(id(owner), fresh)  # atomic, so racing threads get the same one
+    if lock is fresh:
+        weakref.finalize(owner, _LOCKS.pop, id(owner), None)
+    return lock
