@@ -82,7 +82,7 @@ def speed(_):
     for half in np.split(np.arange(600).reshape(30, 20), 2, axis=1):
         halves += [data.X[half], data.y[half]]
         X, y, task = (data[name][half.ravel()] for name in ("X", "y", "task"))
-        observed = read_training(X, y, None, task, task_column=None, classify=False, name="bench")[1]
+        observed = read_training(X, y, None, task, classify=False, name="bench")[1]
         problems.append(RowData.read(observed, 30, Gaussian(), False).problems(Setting(**PAPER))[0].native)
 
     def in_numpy():

@@ -12,7 +12,8 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import average_precision_score, brier_score_loss, log_loss, roc_auc_score
 
-from groupmtl._input.columns import listing, locate
+from groupmtl._input import Ids
+from groupmtl._input.columns import listing
 from groupmtl._selection.evaluation import Outcomes
 from groupmtl._selection.task_scorer import TaskScorer
 from groupmtl._support.typing import Floats
@@ -48,7 +49,7 @@ def error_rate(
             f"The predicted labels ({listing(predicted.values)}) and the true ones "
             f"({listing(outcomes.truth.values)}) must both be text, or neither."
         )
-    wrong = locate(predicted.values, outcomes.truth.values)[predicted.codes] != outcomes.truth.codes
+    wrong = Ids(outcomes.truth.values).locate(predicted.values)[predicted.codes] != outcomes.truth.codes
     return _mean(outcomes, wrong.astype(np.float64), per_task)
 
 

@@ -5,15 +5,17 @@ two-dimensional y, the rows are split as one task.
 """
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state, check_scalar, indexable
 
-from groupmtl._data.folds import assign_folds, cells, order_within
-from groupmtl._input.columns import Coded, as_column, factorize, listing, take_rows
+from groupmtl._data.folds import assign_folds, assign_matches, cells, order_within, ranks_within
+from groupmtl._data.trials import fingerprints, match_classes, number_points
+from groupmtl._input.columns import Coded, Column, as_column, factorize, listing, take_rows
 from groupmtl._input.table import Table
 from groupmtl._input.task_ids import ids_from, ids_in_column
 from groupmtl._support.typing import Ints
@@ -38,7 +40,8 @@ class TaskKFold(_TaskSplitter):
     """K folds within each task, stratified when y holds classes.
 
     y counts as classes when it is text, categorical, or has at most 20 distinct whole numbers. A task's
-    only row is never held out; `cross_val_predict`, which needs every row tested, refuses such data.
+    only row is never held out; `cross_val_predict`, which needs every row tested, refuses such data. In a
+    table of counts, where the same task and features have a row for each class, those rows stay together.
     """
 
     def __init__(
@@ -57,7 +60,12 @@ class TaskKFold(_TaskSplitter):
         check_consistent_length(X, y)
         task = _task_codes(X, self.task_column, groups, "groups")
         rng = check_random_state(self.random_state) if self.shuffle else None
-        folds = assign_folds(task, self.n_splits, rng, _classes(y))
+        classes = _classes(y)
+        match = None if classes is None else _counted_together(X, task, classes, self.n_splits)
+        if classes is None or match is None:
+            folds = assign_folds(task, self.n_splits, rng, classes)
+        else:
+            folds = assign_matches(task, classes, match, self.n_splits, rng)
         if folds.max() < self.n_splits - 1:
             raise ValueError(
                 f"n_splits={self.n_splits} is more than the {np.count_nonzero(folds >= 0)} rows that can be "
@@ -170,10 +178,10 @@ def task_train_test_split(
     if stratify is not None:
         # Spread each class evenly over its task's order, with one row of it at the very front.
         _, cell = np.unique(cells(codes, factorize(as_column(stratify)).codes + 1), return_inverse=True)
-        rank = _ranks(cell, order[np.argsort(cell[order], kind="stable")])
+        rank = ranks_within(cell, order[np.argsort(cell[order], kind="stable")])
         place = np.where(rank == 0, 0, (rank + 0.5) / np.bincount(cell)[cell])
         order = order[np.lexsort((place[order], codes[order]))]
-    beyond = _ranks(codes, order) - n_train[codes]
+    beyond = ranks_within(codes, order) - n_train[codes]
     train, test = np.flatnonzero(beyond < 0), np.flatnonzero((beyond >= 0) & (beyond < n_test[codes]))
     if not len(test):
         raise ValueError("No task has a row left for testing. Lower train_size or raise test_size.")
@@ -200,16 +208,29 @@ def _classes(y: Any) -> Ints | None:
     return labels.codes + 1  # a missing label is a stratum too
 
 
+def _counted_together(X: Any, task: Ints, classes: Ints, n_splits: int) -> Ints | None:
+    """The matches of a table of counts, if X is one and has enough of them. A splitter sees no weights, so it
+    cannot deal the trials one by one."""
+    if len(getattr(X, "shape", ())) != 2:
+        return None
+    table = Table(X)
+    if sparse.issparse(table.matrix):
+        keys: Iterable[Column] = [fingerprints(table.matrix)]
+    else:
+        keys = map(table.column, range(table.shape[1]))
+    try:
+        match, is_table = match_classes(number_points(task, keys), classes)
+    except TypeError:  # a pipeline may take cells that cannot be compared, such as lists
+        return None
+    if match is None or not is_table:
+        return None
+    # Every row that could be tested alone must still be, or cross_val_predict would refuse the data.
+    sizes = np.bincount(task[np.unique(match, return_index=True)[1]])
+    return match if sizes[sizes > 1].sum() >= n_splits and (sizes > 1)[np.bincount(task) > 1].all() else None
+
+
 def _count(size: float, sizes: Ints, name: str) -> Ints:
     if isinstance(size, numbers.Integral):
         return np.minimum(check_scalar(size, name, numbers.Integral, min_val=1), sizes)
     check_scalar(size, name, numbers.Real, min_val=0, max_val=1, include_boundaries="neither")
     return np.round(size * sizes).astype(np.intp)
-
-
-def _ranks(group: Ints, order: Ints) -> Ints:
-    """Each row's place within its group, given the rows sorted by group."""
-    sizes = np.bincount(group)
-    ranks = np.empty(len(group), dtype=np.intp)
-    ranks[order] = np.arange(len(group)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return ranks

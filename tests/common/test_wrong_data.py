@@ -19,7 +19,7 @@ def with_hole(values):
 def test_a_refused_fit_names_the_cause_and_changes_nothing(cls):
     data = example(cls)
     frame, y = data.frame, data.y
-    model = fixed(cls, task_column="id").fit(frame, y)
+    model = fixed(cls, missing="error", task_column="id").fit(frame, y)
     before = response(model, frame)
     for message, *arguments in [
         ("NaN.*'x1'.*row 5.*Impute", frame.assign(x1=with_hole(frame.x1)), y),

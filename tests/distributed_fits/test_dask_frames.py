@@ -250,6 +250,38 @@ def test_an_error_names_its_partition():
         fit(ridge(), lazy(spoil("a", np.nan)))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("as_objects", [False, True])
+def test_holes_are_filled_from_all_partitions(as_objects):
+    """One partition has nothing but holes in two columns, and b has its only hole in a row of weight zero."""
+    row = np.arange(len(FRAME))
+    frame = FRAME.assign(
+        a=FRAME["a"].where((row >= 120) & (row % 7 > 0)),
+        b=FRAME["b"].where(row != FRAME["w"].argmin()),
+        colour=FRAME["colour"].where(row >= 130).astype(object),
+    )
+    with dask.config.set({"dataframe.convert-string": not as_objects}):
+        parts = lazy(frame)
+    model, expected = (fit(ridge(missing="indicate"), each) for each in (parts, frame))
+    assert model.coef_names_.tolist()[:3] == ["a", "a is missing", "b"]
+    assert_array_equal(model.coef_names_, expected.coef_names_)
+    assert_same_fit(model, expected)
+    assert_allclose(model.predict(parts[FEATURES]).compute(), expected.predict(frame[FEATURES]))
+
+
+def test_a_float32_column_that_is_constant_up_to_rounding():
+    frame = FRAME.assign(b=np.float32(1) + np.finfo(np.float32).eps * (FRAME["b"] % 2).astype(np.float32))
+    assert not fit(ridge(), lazy(frame)).coef_[:, 1].any()
+
+
+@pytest.mark.parametrize(("parameter", "value"), [("factors", ["colour"]), ("exposure_column", "a")])
+def test_other_roles_are_refused_by_name(parameter, value):
+    model, frame = ridge(), lazy(FRAME)
+    setattr(model, parameter, value)
+    with pytest.raises(ValueError, match=f"{parameter} cannot be fitted on a Dask"):
+        read_training(model, RawData(frame[FEATURES], frame["y"], None, None), None)
+
+
 def test_text_is_judged_over_all_partitions():
     """Each level is alone in its partition, but recurs in the others."""
     frame = FRAME[:200].assign(colour=[f"c{row % 40}" for row in range(200)])

@@ -23,9 +23,7 @@ ALL = ["Hierarchical", "Independent", "GroupTraceNorm", "BiGMTL", "HTEMTL"]
 
 
 def dataset(data):
-    schema, observed = read_training(
-        data.X, data.y, None, data.task, task_column=None, classify=False, name=""
-    )
+    schema, observed = read_training(data.X, data.y, None, data.task, classify=False, name="")
     return RowData.read(observed, len(schema.tasks), Gaussian(), centered=True)
 
 

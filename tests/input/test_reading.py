@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from groupmtl._input import ColumnTable, features, read_training
+from groupmtl._input import ColumnTable, Roles, features, read_training
 
 X = np.arange(18.0).reshape(6, 3) ** 2
 Y = np.arange(6.0)
@@ -20,7 +20,7 @@ CODES = np.array([1, 0, 2, 2, 0, 1])
 
 
 def read(X=X, y=Y, weight=None, task=None, column=None, classify=False):
-    return read_training(X, y, weight, task, task_column=column, classify=classify, name="Model")
+    return read_training(X, y, weight, task, roles=Roles(column), classify=classify, name="Model")
 
 
 IDS = {
@@ -220,7 +220,7 @@ WRONG = [
     ({"X": np.ma.masked_equal(X, 16)}, "NaN.*column 1"),
     ({"X": sparse.csr_array(np.where(X == 16, np.nan, X))}, "NaN.*column 1"),
     ({"X": X[:0], "y": []}, "0 sample"),
-    ({"X": X[:, :1], "column": 0}, "only column is the task column"),
+    ({"X": X[:, :0]}, "0 feature"),
     ({"y": HOLE}, "NaN.*in y, at row 2"),
     ({"y": ["a", None] * 3, "classify": True}, "NaN.*in y"),
     ({"y": list("abcdef")}, "Expected numbers in y"),

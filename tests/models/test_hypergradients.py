@@ -24,7 +24,7 @@ def dataset(X, y, classify=False, centered=True, convert=np.asarray):
     n_tasks, n_rows, n_features = X.shape
     task = np.repeat(np.arange(n_tasks), n_rows)
     rows = convert(X.reshape(-1, n_features))
-    observed = read_training(rows, y.ravel(), None, task, task_column=None, classify=classify, name="test")[1]
+    observed = read_training(rows, y.ravel(), None, task, classify=classify, name="test")[1]
     return RowData.read(observed, n_tasks, Logistic() if classify else Gaussian(), centered)
 
 

@@ -22,10 +22,15 @@ class BlockData(Dataset):
     family = Gaussian()
 
     def __init__(
-        self, blocks: Floats, origin: Floats, target_origin: float, counts: Floats | None = None
+        self,
+        blocks: Floats,
+        precision: Floats,
+        origin: Floats,
+        target_origin: float,
+        counts: Floats | None = None,
     ) -> None:
         self.blocks, self.origin, self.target_origin = blocks, origin, target_origin
-        self.n_features = len(origin)
+        self.precision, self.n_features = precision, len(origin)
         block_rows = blocks[:, :, -2, -2]
         self.counts = (block_rows > 0) * (1.0 if counts is None else counts)
         self.task_rows = (self.counts * block_rows).sum(axis=0)
@@ -34,7 +39,7 @@ class BlockData(Dataset):
     def pool(cls, train: Dataset, held_out: Dataset) -> tuple["BlockData", "BlockData"]:
         """Both sets as one, and the held-out part of it, with the training set's origins and tasks."""
         blocks = np.array([each.grams_like(train) for each in (train, held_out)])
-        pooled = cls(blocks, train.origin, train.target_origin)
+        pooled = cls(blocks, train.precision, train.origin, train.target_origin)
         return pooled, pooled._with(np.array([[0.0], [1.0]]))
 
     def grams_like(self, other: Dataset) -> Floats:
@@ -50,7 +55,7 @@ class BlockData(Dataset):
         return [core.gram_term(self.grams)]
 
     def _with(self, counts: Floats) -> "BlockData":
-        return BlockData(self.blocks, self.origin, self.target_origin, counts)
+        return BlockData(self.blocks, self.precision, self.origin, self.target_origin, counts)
 
     def _require_blocks(self, needed: int) -> None:
         if len(self.blocks) < needed:

@@ -14,6 +14,12 @@ from groupmtl._support.typing import Floats
 
 # The ridge on the shared mean, and on an intercept that one class would send to infinity, in rows' worth.
 _WEAK_RIDGE = 0.1
+# A feature is constant if its standard deviation is within this many steps of the type that it came in: as
+# much as the rounding of a long sum leaves.
+_ROUNDING_STEPS = 4
+# It is so too if its variance is under this share of its mean square about the origin, which is what the
+# rounding of our own sums leaves.
+_CANCELLED = 1e-13
 
 
 class Fold(NamedTuple):
@@ -38,6 +44,7 @@ class Dataset(ABC):
     n_features: int
     family: Family
     task_rows: Floats  # each task's summed sample weight
+    precision: Floats  # for each feature, the relative spacing of the type that it came in
     origin: Floats
     target_origin: float
 
@@ -85,8 +92,9 @@ class Dataset(ABC):
         total = sums[-1] or 1.0
         mean, second = sums[:-1] / total, squares[:-1] / total
         variance = second - mean**2
-        constant = variance <= np.maximum(1e-13 * second, (1e-15 * self.origin) ** 2)
-        return Moments(mean + self.origin, np.sqrt(np.where(constant, 0.0, variance)))
+        mean += self.origin
+        constant = variance <= np.maximum(_CANCELLED * second, (_ROUNDING_STEPS * self.precision * mean) ** 2)
+        return Moments(mean, np.sqrt(np.where(constant, 0.0, variance)))
 
     def row_weight(self, loss_reduction: str) -> float:
         """What a typical row counts for in the objective."""

@@ -12,6 +12,11 @@ from groupmtl._support.native import core
 from groupmtl._support.typing import Floats, Ints
 
 _READABLE = (np.float64, np.float32, np.int64, np.int32)
+_ORIGIN_SAMPLE = 256
+_INDEXING_COST = 6  # of a stored entry, as in cpp/data/sparse_rows.cpp
+# A column with more zeros than this has a mean within three standard deviations of zero, so it needs no other
+# origin. One with fewer grows little when it is given one.
+_FEW_ZEROS = 0.1
 
 
 def _part(column: np.ndarray | OneHot) -> tuple[np.ndarray, int]:
@@ -21,15 +26,43 @@ def _part(column: np.ndarray | OneHot) -> tuple[np.ndarray, int]:
     return values[:, None], levels
 
 
-class Features:
-    def __init__(self, matrix: Any, origin: Floats, by_task: Ints | None) -> None:
-        """`by_task` is the order that puts each task's rows together, where they are not already."""
-        self.matrix, self.origin, self._by_task = matrix, origin, by_task
-        self.is_sparse = sparse.issparse(matrix)
+def is_compressed(matrix: Any) -> bool:
+    """Whether solvers pass over its stored entries alone."""
+    return sparse.issparse(matrix) or (isinstance(matrix, ColumnTable) and matrix.is_thin)
 
-    def __getstate__(self) -> dict[str, Any]:
+
+def as_compressed(matrix: Any) -> sparse.csr_array:
+    return sparse.csr_array(matrix) if isinstance(matrix, np.ndarray) else matrix.tocsr()
+
+
+def as_dense(matrix: Any) -> Floats:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=np.float64)
+
+
+def choose_origin(matrix: Any, rows: Ints) -> Floats:
+    """A point near the mean of these rows, which keeps a compressed matrix small."""
+    sample = matrix[rows[:: 1 + len(rows) // _ORIGIN_SAMPLE]]
+    mean = np.ravel(sample.mean(axis=0, dtype=np.float64))
+    if is_compressed(matrix):
+        mean *= np.ravel((sample != 0).sum(axis=0)) > (1 - _FEW_ZEROS) * sample.shape[0]
+    return mean
+
+
+class Features:
+    def __init__(self, matrix: Any, precision: Floats, origin: Floats, by_task: Ints | None = None) -> None:
+        """`by_task` is the order that puts each task's rows together, where they are not already."""
+        self.matrix, self.precision, self.origin, self._by_task = matrix, precision, origin, by_task
+        self.is_sparse = sparse.issparse(matrix)  # as the user gave it
+
+    def __reduce__(self) -> tuple[Any, ...]:
         """A worker in another process is sent the matrix once, without its cached views and copies."""
-        return {name: vars(self)[name] for name in ("matrix", "origin", "_by_task", "is_sparse")}
+        return Features, (self.matrix, self.precision, self.origin, self._by_task)
+
+    @property
+    def row_cost(self) -> int:
+        """The work of a pass over one row of features that were not given as sparse, in dense entries."""
+        is_thin = isinstance(self.matrix, ColumnTable) and self.matrix.is_thin
+        return _INDEXING_COST * len(self.matrix.columns) if is_thin else self.matrix.shape[1]
 
     @cached_property
     def parts(self) -> list[tuple[np.ndarray, int]]:
@@ -53,19 +86,33 @@ class Features:
 
     @cached_property
     def _compressed(self) -> tuple[Floats, Ints, Ints, int]:
-        matrix = self.matrix
+        matrix, moved = as_compressed(self.matrix), np.flatnonzero(self.origin)
+        if len(moved):
+            n_rows = matrix.shape[0]
+            shift = (
+                np.tile(self.origin[moved], n_rows),
+                np.tile(moved, n_rows),
+                len(moved) * np.arange(n_rows + 1),
+            )
+            matrix = matrix - sparse.csr_array(shift, shape=matrix.shape)
         columns = matrix.indices.astype(np.int32, copy=False)
         return matrix.data, columns, matrix.indptr.astype(np.int64, copy=False), matrix.shape[1]
 
     def row_term(
-        self, rows: Ints, starts: Ints, target: Floats, weight: Floats | None, family: Family
+        self,
+        rows: Ints,
+        starts: Ints,
+        target: Floats,
+        weight: Floats | None,
+        family: Family,
+        offset: Floats | None,
     ) -> core.Term:
-        if self.is_sparse:
-            return core.sparse_term(*self._compressed, rows, starts, target, weight, family.native(), None)
+        by_observation = starts, target, weight, family.native(), offset
+        if is_compressed(self.matrix):
+            values, columns, row_starts, width = self._compressed
+            return core.sparse_term(values, columns, row_starts, width, rows, *by_observation)
         matrix, place = self._contiguous
-        return core.dense_term(
-            matrix, rows if place is None else place[rows], starts, target, weight, family.native(), None
-        )
+        return core.dense_term(matrix, rows if place is None else place[rows], *by_observation)
 
     def grams(self, rows: Ints, starts: Ints, target: Floats, weight: Floats | None) -> Floats:
         return core.reduce_to_grams(self.parts, self.origin, rows, starts, target, weight)

@@ -46,3 +46,25 @@ def assign_folds(task: Ints, n_folds: int, rng: Rng | None, strata: Ints | None 
         dealt = dealt[np.lexsort((dealt, cell[order]))]
     folds[order] = dealt
     return folds
+
+
+def assign_matches(task: Ints, label: Ints, match: Ints, n_folds: int, rng: Rng | None) -> Ints:
+    """`assign_folds`, where rows with one number in `match` go together. They make a stratum of their own."""
+    _, first, place, sizes = np.unique(match, return_index=True, return_inverse=True, return_counts=True)
+    return assign_folds(task[first], n_folds, rng, np.where(sizes > 1, label.max() + 1, label[first]))[place]
+
+
+def ranks_within(group: Ints, order: Ints | None = None) -> Ints:
+    """Each row's place within its group. `order` sorts the rows by group, by default without shuffling."""
+    sizes = np.bincount(group)
+    ranks = np.empty(len(group), dtype=np.intp)
+    places = np.arange(len(group)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    ranks[stable_order(group) if order is None else order] = places
+    return ranks
+
+
+def draw_within(task: Ints, rng: Rng) -> Ints:
+    """How often each row is drawn in a bootstrap sample of each task. The rows are ordered by task."""
+    sizes = np.bincount(task)
+    drawn = (np.cumsum(sizes) - sizes)[task] + (rng.random(len(task)) * sizes[task]).astype(np.int64)
+    return np.bincount(drawn, minlength=len(task))

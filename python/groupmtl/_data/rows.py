@@ -1,15 +1,16 @@
 """Data held as rows. A subset is a list of row numbers, so no fold or task copies the features."""
 
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from groupmtl._data.blocks import BLOCKS_PER_FOLD, BlockData
 from groupmtl._data.dataset import Dataset, Fold
-from groupmtl._data.features import Features
-from groupmtl._data.folds import Rng, assign_folds
+from groupmtl._data.features import Features, as_compressed, as_dense, choose_origin, is_compressed
+from groupmtl._data.folds import Rng, assign_folds, assign_matches, draw_within
+from groupmtl._data.trials import deal_trials, draw_trials, fingerprints, match_classes, number_points
 from groupmtl._families import Family
 from groupmtl._input import Observations
 from groupmtl._support.native import core
@@ -19,41 +20,39 @@ from groupmtl._support.typing import Floats, Ints
 _SMALL = 2e6
 # From this many observations on, folds and resamples are sums of Gram blocks.
 _MANY_ROWS = 200_000
-_ORIGIN_SAMPLE = 256
 _FEW_FEATURES = 64
 
 
+@dataclass(eq=False, repr=False)
 class RowData(Dataset):
-    """Observations of positive weight, ordered by task. Observation i is row `rows[i]` of the features."""
+    """Observations of positive weight, ordered by task. Observation i is row `rows[i]` of the features, and
+    the other arrays but `starts` have an entry for each observation too."""
 
-    def __init__(
-        self,
-        features: Features,
-        rows: Ints,
-        starts: Ints,
-        target: Floats,
-        weight: Floats | None,
-        *,
-        family: Family,
-        target_origin: float,
-        wide: bool,
-        whole: bool = False,
-    ) -> None:
-        self.features, self.rows, self.starts, self.target, self.weight = (
-            features,
-            rows,
-            starts,
-            target,
-            weight,
-        )
-        self.family, self.target_origin, self.wide = family, target_origin, wide
-        self.origin, self.n_features = features.origin, len(features.origin)
-        counts = np.diff(starts).astype(np.float64)
+    features: Features
+    rows: Ints
+    starts: Ints  # where each task's observations begin, and where the last one's end
+    target: Floats
+    weight: Floats | None
+    _: KW_ONLY
+    family: Family
+    target_origin: float
+    wide: bool
+    offset: Floats | None = None  # a known part of the margin, such as the log exposure
+    factors: tuple[Ints, ...] = ()  # codes into the levels of each of the schema's factors
+    n_levels: tuple[int, ...] = ()  # the schema's numbers of those; a code beyond them is an unseen level
+    # How weighted classes are split: see trials.py. At most one of the two is set.
+    match: Ints | None = None
+    counts_trials: bool = False
+    is_whole: bool = False
+
+    def __post_init__(self) -> None:
+        self.origin, self.precision = self.features.origin, self.features.precision
+        self.n_features = len(self.origin)
+        counts = np.diff(self.starts).astype(np.float64)
         self.task_rows = (
-            counts if weight is None else np.bincount(self.task, weight, len(counts)).astype(float)
+            counts if self.weight is None else np.bincount(self.task, self.weight, len(counts)).astype(float)
         )
         self._blocks: BlockData | None = None
-        self._is_whole = whole
 
     @classmethod
     def read(cls, observed: Observations, n_tasks: int, family: Family, centered: bool) -> "RowData":
@@ -71,16 +70,13 @@ class RowData(Dataset):
         target = observed.target[order]
         family.check_targets(target)
 
-        origin, target_origin = np.zeros(matrix.shape[1]), 0.0
-        if centered and not sparse.issparse(matrix):
-            origin = matrix[rows[:: 1 + len(rows) // _ORIGIN_SAMPLE]].mean(axis=0, dtype=np.float64)
+        origin, target_origin = choose_origin(matrix, rows) if centered else np.zeros(matrix.shape[1]), 0.0
         if centered and family.has_units:
             # Taken about one value, so that a constant target becomes exactly zero.
             target_origin = float(target[0] + np.average(target - target[0], weights=weight))
             target -= target_origin
-        features = Features(matrix, origin, by_task)
-        return cls(
-            features,
+        data = cls(
+            Features(matrix, observed.precision, origin, by_task),
             rows,
             starts,
             target,
@@ -88,13 +84,72 @@ class RowData(Dataset):
             family=family,
             target_origin=target_origin,
             wide=wide,
-            whole=True,
+            offset=None if observed.offset is None else observed.offset[rows],
+            factors=tuple(codes[rows] for codes in observed.factors),
+            n_levels=observed.n_levels,
+            is_whole=True,
         )
+        # Under equal weights the rows are trials already.
+        return data._with_matches() if family.has_labels and weight is not None and np.ptp(weight) else data
+
+    def _with_matches(self) -> "RowData":
+        assert self.weight is not None
+        matrix = self.features.matrix
+        hashes = fingerprints(as_compressed(matrix) if is_compressed(matrix) else matrix)
+        keys = [hashes[self.rows], *self.factors, *([] if self.offset is None else [self.offset])]
+        match, is_table = match_classes(number_points(self.task, keys), self._labels)
+        is_whole_number = np.array_equal(self.weight, np.round(self.weight)) and self.weight.sum() < 2**53
+        if is_table and is_whole_number:
+            return replace(self, counts_trials=True)
+        # The cells of one row of a two-dimensional y stay together unless there is good reason.
+        return replace(self, match=match) if is_table or not self.wide else self
+
+    @classmethod
+    def pool(cls, train: "RowData", held_out: "RowData") -> tuple["RowData", "RowData"]:
+        """Both sets as one, and the held-out part of it, with the training set's origins and tasks."""
+        parts = train, held_out
+        matrices = [part.features.matrix for part in parts]
+        if is_compressed(matrices[0]):
+            matrix = sparse.vstack([as_compressed(each) for each in matrices], format="csr")
+        else:
+            matrix = np.vstack([as_dense(each) for each in matrices])
+        task = np.concatenate([part.task for part in parts])
+        order = np.argsort(task, kind="stable")[: np.count_nonzero(task < train.n_tasks)]
+        weights = [np.ones(len(part.rows)) if part.weight is None else part.weight for part in parts]
+        pooled = cls(
+            Features(matrix, train.precision, train.origin),
+            np.append(train.rows, held_out.rows + matrices[0].shape[0])[order],
+            np.searchsorted(task[order], np.arange(train.n_tasks + 1)),
+            np.append(train.target, held_out.target + (held_out.target_origin - train.target_origin))[order],
+            np.concatenate(weights)[order],
+            family=train.family,
+            target_origin=train.target_origin,
+            wide=train.wide,
+            offset=None if train.offset is None else np.hstack([part.offset for part in parts])[order],  # type: ignore[misc]
+            factors=tuple(
+                np.append(*pair)[order] for pair in zip(train.factors, held_out.factors, strict=True)
+            ),
+            n_levels=train.n_levels,
+        )
+        return pooled, pooled.reweighted(order >= len(train.rows))
 
     @property
     def task(self) -> Ints:
         """Each observation's task."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
+
+    @property
+    def _labels(self) -> Ints:
+        return self.target.astype(np.int32)
+
+    def dense_rows(
+        self, observations: slice | np.ndarray = slice(None), columns: Ints | None = None
+    ) -> Floats:
+        """A new array of these observations' features, or of some of them, in the user's units and origin."""
+        matrix, rows = self.features.matrix, self.rows[observations]
+        if columns is None:
+            return as_dense(matrix[rows])
+        return as_dense((as_compressed(matrix) if is_compressed(matrix) else matrix)[rows][:, columns])
 
     def problem_targets(self) -> list[Floats]:
         return self.family.problem_targets(self.target)
@@ -111,16 +166,17 @@ class RowData(Dataset):
 
     def _grams_fit(self, blocks: int, share: float) -> bool:
         """Whether Gram blocks would take at most `share` of the rows' size and time per pass."""
-        side, shape = self.n_features + 2, self.features.matrix.shape
-        size = blocks * self.n_tasks * side**2
-        affordable = size <= share * side * len(self.rows) and size <= max(
-            _SMALL, share * shape[0] * shape[1]
+        size, cost = blocks * self.n_tasks * (self.n_features + 2) ** 2, self.features.row_cost
+        affordable = size <= share * (cost + 2) * len(self.rows) and size <= max(
+            _SMALL, share * self.features.matrix.shape[0] * cost
         )
-        return affordable and self.family.is_quadratic and not self.features.is_sparse
+        return affordable and self.family.is_quadratic and not self.features.is_sparse and self.offset is None
 
     def grams_like(self, other: Dataset) -> Floats:
         matrix = self.features.matrix
-        features = Features(matrix.toarray() if self.features.is_sparse else matrix, other.origin, None)
+        features = Features(
+            matrix.toarray() if self.features.is_sparse else matrix, self.precision, other.origin
+        )
         target = self.target + (self.target_origin - other.target_origin)
         return features.grams(self.rows, self.starts, target, self.weight)[: other.n_tasks]
 
@@ -128,7 +184,7 @@ class RowData(Dataset):
         """Such data goes to Gram matrices however few its rows. One fit costs little either way, and it then
         takes the same steps as on Dask, or with weights in place of repeated rows."""
         side = self.n_features + 2
-        return self._is_whole and side <= _FEW_FEATURES and self.n_tasks * side**2 <= _SMALL
+        return self.is_whole and side <= _FEW_FEATURES and self.n_tasks * side**2 <= _SMALL
 
     def _make_terms(self) -> list[core.Term]:
         if self._blocks is not None:
@@ -139,7 +195,7 @@ class RowData(Dataset):
 
     def _row_terms(self) -> list[core.Term]:
         return [
-            self.features.row_term(self.rows, self.starts, target, self.weight, self.family)
+            self.features.row_term(self.rows, self.starts, target, self.weight, self.family, self.offset)
             for target in self.problem_targets()
         ]
 
@@ -154,25 +210,40 @@ class RowData(Dataset):
         pairs = zip(self._row_terms(), coefficients, strict=True)
         return np.array([term.margins(self._from_origin(coef)) for term, coef in pairs]) + self.target_origin
 
-    def reweighted(self, factors: np.ndarray) -> "RowData":
-        """The observations whose factor is positive, their weights multiplied by it. A mask selects."""
-        kept = np.flatnonzero(factors)
+    def reweighted(self, times: np.ndarray) -> "RowData":
+        """The observations with a positive entry, their weights multiplied by it. A mask selects."""
+        kept = np.flatnonzero(times)
         weight = None if self.weight is None else self.weight[kept]
-        if factors.dtype != bool:
-            weight = factors[kept] * (1.0 if weight is None else weight)
-        common: dict[str, Any] = {
-            "family": self.family,
-            "target_origin": self.target_origin,
-            "wide": self.wide,
-        }
-        return RowData(
-            self.features,
-            self.rows[kept],
-            np.searchsorted(kept, self.starts),
-            self.target[kept],
-            weight,
-            **common,
+        if times.dtype != bool:
+            weight = times[kept] * (1.0 if weight is None else weight)
+        return self._subset(kept, weight, self.counts_trials and times.dtype.kind != "f")
+
+    def _with_counts(self, counts: Floats) -> "RowData":
+        kept = np.flatnonzero(counts)
+        return self._subset(kept, counts[kept], counts_trials=True)
+
+    def _subset(self, kept: Ints, weight: Floats | None, counts_trials: bool) -> "RowData":
+        return replace(
+            self,
+            rows=self.rows[kept],
+            starts=np.searchsorted(kept, self.starts),
+            target=self.target[kept],
+            weight=weight,
+            offset=None if self.offset is None else self.offset[kept],
+            factors=tuple(codes[kept] for codes in self.factors),
+            match=None if self.match is None else self.match[kept],
+            counts_trials=counts_trials,
+            is_whole=False,
         )
+
+    def own_weights(self, rows: Ints) -> Floats | None:
+        """Where this fold holds only a share of the given rows of X, their weights in it, shaped like y. They
+        must be sorted, and include all of its own."""
+        if self.is_whole or not (self.counts_trials or (self.wide and self.match is not None)):
+            return None
+        weights = np.zeros((len(rows), self.n_tasks if self.wide else 1))
+        weights[np.searchsorted(rows, self.rows), self.task if self.wide else 0] = self.weight
+        return weights if self.wide else weights[:, 0]
 
     def take_rows(self, rows: Ints) -> "RowData":
         """The observations on the given rows of X, each as often as it is listed."""
@@ -187,7 +258,7 @@ class RowData(Dataset):
         present = task >= 0
         if self.family.has_labels and not self.wide:
             strata = np.zeros(n_rows, dtype=np.int32)
-            strata[self.rows] = self.target
+            strata[self.rows] = self._labels
             strata = strata[present]
         dealt = assign_folds(task[present], n_folds, rng, strata)
         folds = np.empty(n_rows, dtype=dealt.dtype)
@@ -197,16 +268,16 @@ class RowData(Dataset):
     def _as_blocks(self, n_folds: int, rng: Rng) -> BlockData | None:
         """Large regression data as Gram blocks, reduced once."""
         n_blocks = n_folds * BLOCKS_PER_FOLD
-        if self._blocks is None and len(self.rows) >= _MANY_ROWS and self._grams_fit(n_blocks, 0.15):
+        is_due = self._blocks is None and len(self.rows) >= _MANY_ROWS and not self.factors
+        if is_due and self._grams_fit(n_blocks, 0.15):
             cells = np.maximum(self._deal(n_blocks, rng, not self.wide), 0).astype(np.int64) * self.n_tasks
             cells += self.task
             order, starts = core.sort_by_key(cells, n_blocks * self.n_tasks)
             del cells
             weight = None if self.weight is None else self.weight[order]
             grams = self.features.grams(self.rows[order], starts, self.target[order], weight)
-            self._blocks = BlockData(
-                grams.reshape(n_blocks, self.n_tasks, *grams.shape[1:]), self.origin, self.target_origin
-            )
+            grams = grams.reshape(n_blocks, self.n_tasks, *grams.shape[1:])
+            self._blocks = BlockData(grams, self.precision, self.origin, self.target_origin)
         return self._blocks
 
     def folds(self, n_folds: int, rng: Rng) -> list[Fold]:
@@ -215,25 +286,49 @@ class RowData(Dataset):
 
     def row_folds(self, n_folds: int, rng: Rng) -> list[Fold]:
         """Folds that keep their rows, however many there are."""
-        # Where no task has a row to spare, whole tasks are held out.
-        folds = self._deal(n_folds, rng, within_tasks=not self.wide and np.diff(self.starts).max() > 1)
+        if self.counts_trials:
+            return self._trial_folds(n_folds, rng)
+        # Where no task has anything to spare, whole tasks are held out.
+        if self.match is None:
+            folds = self._deal(n_folds, rng, within_tasks=not self.wide and np.diff(self.starts).max() > 1)
+        elif (folds := assign_matches(self.task, self._labels, self.match, n_folds, rng)).max() < 0:
+            folds = assign_matches(0 * self.task, self._labels, self.match, n_folds, rng)
+        return [self._holding_out(folds == fold) for fold in range(folds.max() + 1)]
+
+    def _holding_out(self, held: np.ndarray) -> Fold:
+        return Fold(self.reweighted(~held), self.reweighted(held))
+
+    def _trial_folds(self, n_folds: int, rng: Rng) -> list[Fold]:
+        """Dealt in their order in X, so that these are the folds of the same trials given row by row."""
+        assert self.weight is not None
+        order = np.argsort(self.rows, kind="stable")
+        back = np.argsort(order)
+        shares = deal_trials(self.task[order], self._labels[order], self.weight[order], n_folds, rng)
         return [
-            Fold(self.reweighted(folds != fold), self.reweighted(folds == fold))
-            for fold in range(folds.max() + 1)
+            Fold(self._with_counts(self.weight - each[back]), self._with_counts(each[back]))
+            for each in shares
         ]
 
     def halves(self, rng: Rng) -> Fold:
         if blocks := self._as_blocks(5, rng):
             return blocks.halves(rng)
-        held = (
-            assign_folds(self.task, 2, rng, self.target.astype(np.int32) if self.family.has_labels else None)
-            == 1
+        if self.counts_trials:
+            assert self.weight is not None
+            held = (deal_trials(self.task, self._labels, self.weight, 2, rng) or [0 * self.weight])[-1]
+            return Fold(self._with_counts(self.weight - held), self._with_counts(held))
+        if self.match is not None:
+            return self._holding_out(assign_matches(self.task, self._labels, self.match, 2, rng) == 1)
+        return self._holding_out(
+            assign_folds(self.task, 2, rng, self._labels if self.family.has_labels else None) == 1
         )
-        return Fold(self.reweighted(~held), self.reweighted(held))
 
     def resample(self, rng: Rng) -> Dataset:
         if blocks := self._as_blocks(5, rng):
             return blocks.resample(rng)
-        task = self.task
-        drawn = self.starts[task] + (rng.random(len(task)) * np.diff(self.starts)[task]).astype(np.int64)
-        return self.reweighted(np.bincount(drawn, minlength=len(task)))
+        if self.counts_trials:
+            assert self.weight is not None
+            return self._with_counts(draw_trials(self.starts, self.weight, rng))
+        if self.match is None:
+            return self.reweighted(draw_within(self.task, rng))
+        _, first, place = np.unique(self.match, return_index=True, return_inverse=True)
+        return self.reweighted(draw_within(self.task[first], rng)[place])

@@ -12,10 +12,11 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from groupmtl._data import BlockData, Dataset
+from groupmtl._distributed.alignment import aligned
 from groupmtl._distributed.partitions import check_layout, map_partitions, read_partition, summarize
 from groupmtl._distributed.reduction import Reduction, count_blocks, union_of_ids
 from groupmtl._distributed.survey import survey
-from groupmtl._input import Schema, listing
+from groupmtl._input import Roles, Schema, listing
 from groupmtl._input.raw import RawData
 from groupmtl._support.capabilities import check_capability
 from groupmtl._support.parameters import check_count
@@ -28,6 +29,13 @@ def _check_supported(estimator: Any, held_out_is_lazy: bool) -> None:
             "every step, and only the regressors reduce rows to sums. Call compute() on the frame, or on a "
             "sample of it; joblib.parallel_config(backend='dask') then spreads the search over the cluster."
         )
+    roles = Roles.of(estimator)
+    for parameter in ("factors", "exposure_column"):
+        if (value := getattr(roles, parameter)) is not None and (np.isscalar(value) or len(value)):
+            raise ValueError(
+                f"{parameter} cannot be fitted on a Dask DataFrame, whose rows are reduced to sums by task. "
+                f"Call compute() on the frame or on a sample of it, or leave {parameter}=None."
+            )
     if held_out_is_lazy and getattr(estimator, "scoring", None) is not None:
         raise ValueError(
             "The rows of a Dask DataFrame stay on the workers, so candidates are compared by their squared "
@@ -35,7 +43,9 @@ def _check_supported(estimator: Any, held_out_is_lazy: bool) -> None:
         )
 
 
-def read_training(estimator: Any, given: RawData, held_out: RawData | None) -> tuple[Schema, BlockData]:
+def read_training(
+    estimator: Any, given: RawData, held_out: RawData | None, takes_holes: bool = False
+) -> tuple[Schema, BlockData]:
     _check_supported(estimator, held_out is None or is_lazy(held_out.X))
     name, cv = type(estimator).__name__, getattr(estimator, "cv", 5) if held_out is None else 5
     if not isinstance(cv, numbers.Integral):
@@ -44,13 +54,14 @@ def read_training(estimator: Any, given: RawData, held_out: RawData | None) -> t
             "split, pass its held-out rows as X_val and y_val."
         )
     check_count("cv", cv, 2)
-    schema, origin, target_origin = survey(given, estimator.task_column, name)
+    given = aligned(given)
+    schema, precision, origin, target_origin = survey(given, estimator.task_column, takes_holes, name)
     check_capability(estimator._name, len(schema.tasks), len(origin), sparse=False)
     if not estimator.fit_intercept:
         origin, target_origin = np.zeros_like(origin), 0.0
     n_blocks = count_blocks(len(schema.tasks), len(origin), int(cv))
     seed = check_random_state(estimator.random_state).randint(2**31 - 1)
-    data, unseen = Reduction(schema, name, origin, target_origin, n_blocks, seed).run(given)
+    data, unseen = Reduction(schema, name, precision, origin, target_origin, n_blocks, seed).run(given)
     if len(unseen):
         raise ValueError(
             f"X changed between the two passes over it: task {listing(unseen)} is new in the second. "
@@ -67,7 +78,7 @@ def read_held_out(
     name = type(estimator).__name__
     check_layout(schema, given, name)
     count_blocks(len(schema.tasks), like.n_features, 1)
-    return Reduction(schema, name, like.origin, like.target_origin).run(given)
+    return Reduction(schema, name, like.precision, like.origin, like.target_origin).run(aligned(given))
 
 
 def predict(estimator: Any, method: str, X: Any, task: Any, **options: Any) -> Any:
@@ -89,7 +100,7 @@ def predict(estimator: Any, method: str, X: Any, task: Any, **options: Any) -> A
         values = getattr(model, method)(part.X, task=part.task, **options) if len(part.X) else nothing
         return wrap(values, part.X.index)
 
-    return map_partitions(work, given, wrap(nothing, X._meta.index))
+    return map_partitions(work, aligned(given), wrap(nothing, X._meta.index))
 
 
 def _columns(schema: Schema, method: str) -> Any:
@@ -139,7 +150,7 @@ def r2_score(estimator: Any, given: RawData) -> float:
         )
         return _Errors(weight.sum(), mean, spread, residual, observed.unseen)
 
-    errors = summarize(work, _Errors.__add__, given)
+    errors = summarize(work, _Errors.__add__, aligned(given))
     if errors is None:
         raise ValueError("No partition of X has a row with a target and a positive sample weight.")
     model._report_unknown_tasks(errors.unseen)

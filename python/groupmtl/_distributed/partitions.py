@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 _FAN_IN = 2
 
 
-def _is_lazy(data: Any) -> bool:
+def is_partitioned(data: Any) -> bool:
     return isinstance(data, dd.DataFrame | dd.Series)
 
 
@@ -29,12 +29,7 @@ def blank_row(given: RawData) -> RawData:
     """One row of ones under the same column names. Reading it finds every mistake that is not in the values,
     before any partition is computed."""
     for name, data in given._asdict().items():
-        if _is_lazy(data) and data.npartitions != given.X.npartitions:
-            raise ValueError(
-                f"X has {given.X.npartitions} partitions and {name} has {data.npartitions}. Their rows must "
-                "match partition by partition: take both from one Dask DataFrame."
-            )
-        if not (_is_lazy(data) or data is None or (name != "y" and pd.api.types.is_scalar(data))):
+        if not (is_partitioned(data) or data is None or (name != "y" and pd.api.types.is_scalar(data))):
             raise TypeError(
                 f"X is a Dask DataFrame, so {name} must be a Dask Series with the same partitions, not a "
                 f"{type(data).__name__}. Take both from one Dask DataFrame."
@@ -43,14 +38,14 @@ def blank_row(given: RawData) -> RawData:
     def blank(data: Any) -> Any:
         if isinstance(data, dd.DataFrame):
             return pd.DataFrame(1.0, index=[0], columns=data.columns)
-        return np.ones(1) if _is_lazy(data) else data
+        return np.ones(1) if is_partitioned(data) else data
 
     return RawData(*map(blank, given))
 
 
 def check_layout(schema: Schema, given: RawData, name: str, scoring: bool = False) -> None:
     X, y, task, weight = blank_row(given)
-    replace(schema, levels={}).read(X, y, weight, task, name=name, scoring=scoring)
+    replace(schema, levels={}, flagged=()).read(X, y, weight, task, name=name, scoring=scoring)
 
 
 def read_partition(schema: Schema, part: RawData, name: str) -> Observations | None:
@@ -68,7 +63,7 @@ class _OnPartition:
 
     def __init__(self, work: Callable[[RawData, int], Any], given: RawData) -> None:
         self._work, self._token = work, uuid.uuid4().hex
-        self._lazy = [name for name, data in given._asdict().items() if _is_lazy(data)]
+        self._lazy = [name for name, data in given._asdict().items() if is_partitioned(data)]
         self._scalars = given._replace(**dict.fromkeys(self._lazy))
         self.__name__ = "groupmtl"
 
@@ -88,7 +83,7 @@ class _OnPartition:
 
 def map_partitions(work: Callable[[RawData, int], Any], given: RawData, meta: Any) -> Any:
     """One expression over all the inputs, so that their common source is read once and their rows match."""
-    lazy = filter(_is_lazy, given)
+    lazy = filter(is_partitioned, given)
     return dd.map_partitions(_OnPartition(work, given), *lazy, meta=meta, enforce_metadata=False)
 
 

@@ -11,8 +11,8 @@ from groupmtl._data.folds import assign_folds
 from groupmtl._distributed.partitions import read_partition, summarize
 from groupmtl._input import Observations, Schema
 from groupmtl._input.columns import factorize
+from groupmtl._input.ids import join_ids
 from groupmtl._input.raw import RawData
-from groupmtl._input.task_ids import join_ids
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats, Ints
 
@@ -55,8 +55,6 @@ class _Sums:
 
 
 def union_of_ids(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    if not (len(first) and len(second)):
-        return first if len(first) else second
     return factorize(join_ids(first, second)).values
 
 
@@ -76,6 +74,7 @@ def _deal(observed: Observations, n_blocks: int, rng: np.random.Generator) -> In
 class Reduction:
     schema: Schema
     name: str
+    precision: Floats
     origin: Floats
     target_origin: float
     n_blocks: int = 1
@@ -90,7 +89,7 @@ class Reduction:
         blocks = np.zeros((self.n_blocks, n_tasks + (len(sums.unseen) > 0), side, side))
         (block, task), (i, j) = np.divmod(sums.cells[:, None], n_tasks + 1), np.tril_indices(side)
         blocks[block, task, i, j] = blocks[block, task, j, i] = sums.triangles
-        return BlockData(blocks, self.origin, self.target_origin), sums.unseen
+        return BlockData(blocks, self.precision, self.origin, self.target_origin), sums.unseen
 
     def _reduce(self, part: RawData, number: int) -> _Sums | None:
         observed = read_partition(self.schema, part, self.name)
@@ -101,7 +100,7 @@ class Reduction:
         blocks = _deal(observed, self.n_blocks, np.random.default_rng([self.seed, number]))
         cells = factorize(blocks * (n_tasks + 1) + np.minimum(observed.task, n_tasks))
         order, starts = core.sort_by_key(cells.codes, len(cells.values))
-        grams = Features(observed.features, self.origin, None).grams(
+        grams = Features(observed.features, self.precision, self.origin).grams(
             order if observed.row is None else observed.row[order],
             starts,
             observed.target[order] - self.target_origin,

@@ -1,19 +1,21 @@
 """The first pass over a Dask DataFrame: what must be known of the whole before any row can be encoded."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from groupmtl._data import RowData
 from groupmtl._distributed.partitions import blank_row, read_partition, summarize
-from groupmtl._families import Gaussian
-from groupmtl._input import Schema, read_training
+from groupmtl._input import Roles, Schema, read_training
 from groupmtl._input.columns import Coded, factorize
-from groupmtl._input.features import _MAX_LEVELS, _check_complete, _is_text, check_levels
+from groupmtl._input.encoders import NUMBER, Numbers, warn_of_empty
+from groupmtl._input.ids import join_ids, warn_of_look_alikes
+from groupmtl._input.numeric import as_numbers, precision_of
 from groupmtl._input.raw import RawData
-from groupmtl._input.schema import _check_usable
+from groupmtl._input.schema import check_usable
 from groupmtl._input.table import Table
-from groupmtl._input.task_ids import join_ids, read_ids
+from groupmtl._input.task_ids import read_ids
+from groupmtl._input.text import MAX_LEVELS, check_levels, is_text
 from groupmtl._support.typing import Floats
 
 
@@ -25,7 +27,7 @@ class _Tally:
     totals: np.ndarray
 
     def __add__(self, other: "_Tally") -> "_Tally":
-        if np.array_equal(self.values, other.values):
+        if self.values.dtype == other.values.dtype and np.array_equal(self.values, other.values):
             return _Tally(self.values, self.totals + other.totals)
         joined = factorize(join_ids(self.values, other.values))
         return _Tally(joined.values, np.bincount(joined.codes, np.append(self.totals, other.totals)))
@@ -35,80 +37,129 @@ class _Tally:
 class _Text:
     levels: _Tally
     categorical: bool
+    has_holes: bool
     source: str
+
+    def __add__(self, other: "_Text | _Mean") -> "_Text":
+        has_holes = self.has_holes or other.has_holes
+        if isinstance(other, _Text):
+            return replace(self, levels=self.levels + other.levels, has_holes=has_holes).bounded()
+        # A partition in which the column is all holes does not show its kind.
+        if other.weight:
+            raise ValueError(
+                f"Found text in some partitions of {self.source} and numbers in others. Convert the column "
+                "to one type."
+            )
+        return replace(self, has_holes=has_holes)
 
     def check(self) -> None:
         check_levels(self.levels.values, self.levels.totals.astype(np.int64), self.categorical, self.source)
 
     def bounded(self) -> "_Text":
         """An identifier is refused as soon as it shows, before its values pile up."""
-        if len(self.levels.values) > _MAX_LEVELS:
+        if len(self.levels.values) > MAX_LEVELS:
             self.check()
         return self
 
 
 @dataclass(frozen=True)
+class _Mean:
+    value: float
+    weight: float  # of the rows that have a number
+    has_holes: bool
+    precision: float
+
+    @classmethod
+    def of(cls, values: np.ndarray, weight: Floats | None) -> "_Mean":
+        learned, known = Numbers.learn(values, weight), ~np.isnan(values)
+        total = float(known.sum() if weight is None else weight[known].sum())
+        return cls(learned.fill or 0.0, total, learned.flagged, precision_of(values.dtype))
+
+    def __add__(self, other: "_Text | _Mean") -> "_Text | _Mean":
+        if isinstance(other, _Text):
+            return other + self
+        weight = self.weight + other.weight
+        # In this form a constant stays exactly itself.
+        value = self.value + other.weight / (weight or 1.0) * (other.value - self.value)
+        return _Mean(value, weight, self.has_holes or other.has_holes, max(self.precision, other.precision))
+
+
+@dataclass(frozen=True)
 class _Census:
     tasks: _Tally  # by weight
-    texts: dict[int, _Text]  # by position in X
-    center: Floats  # near the means of the numeric columns and, last, the mean of the target
+    columns: dict[int, _Text | _Mean]  # by position in X, and the target under the key _TARGET
 
     def __add__(self, other: "_Census") -> "_Census":
-        for at in self.texts.keys() ^ other.texts.keys():
-            raise ValueError(
-                f"Found text in some partitions of {(self.texts | other.texts)[at].source} and numbers in "
-                "others. Convert the column to one type."
-            )
-        texts = {
-            at: replace(text, levels=text.levels + other.texts[at].levels).bounded()
-            for at, text in self.texts.items()
-        }
-        tasks = self.tasks + other.tasks
-        # In this form a constant stays exactly itself.
-        share = other.tasks.totals.sum() / (tasks.totals.sum() or 1.0)
-        return _Census(tasks, texts, self.center + share * (other.center - self.center))
+        return _Census(
+            self.tasks + other.tasks, {at: each + other.columns[at] for at, each in self.columns.items()}
+        )
 
 
-def _numeric_positions(schema: Schema) -> np.ndarray:
-    numeric = set(range(schema.n_features_in)) - {schema.task_column, *schema.levels}
-    return schema.coef_positions(numeric, "X")
+_TARGET = -1
 
 
 def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
-    table, texts = Table(part.X), {}
-    for at in range(table.shape[1]):
-        if at != outline.task_column and _is_text(column := table.column(at)):
-            coded, source = factorize(column), table.describe(at)
-            _check_complete(coded, source)
-            texts[at] = _Text(_Tally(coded.values, np.bincount(coded.codes)), coded.categorical, source)
+    table, texts, numbers = Table(part.X), {}, {}
+    for at in outline.encoding.columns.tolist():
+        column, source = table.column(at), table.describe(at)
+        if is_text(column):
+            coded = factorize(column)
+            known = coded.codes[coded.codes >= 0]
+            levels = _Tally(coded.values, np.bincount(known))
+            texts[at] = _Text(levels, coded.categorical, len(known) < len(coded), source).bounded()
+        else:
+            numbers[at] = as_numbers(column, source)
     ids = read_ids(table, outline.task_column, part.task)
-    schema = replace(
-        outline,
-        tasks=outline.tasks if ids is None else ids.values,
-        levels={at: text.bounded().levels.values for at, text in texts.items()},
-    )
-    numeric, n_tasks = _numeric_positions(schema), len(schema.tasks)
+    tasks = outline.tasks if ids is None else ids.values
+    schema = replace(outline, tasks=tasks, levels={at: text.levels.values for at, text in texts.items()})
+    schema = replace(schema, flagged=tuple(texts) if schema.means is not None else ())
     observed = read_partition(schema, part, name)
     if observed is None:
-        return _Census(_Tally(schema.tasks, np.zeros(n_tasks)), texts, np.zeros(len(numeric) + 1))
-    data = RowData.read(observed, n_tasks, Gaussian(), centered=True)
-    center = np.append(data.origin[numeric], data.target_origin)
-    return _Census(_Tally(schema.tasks, data.task_rows), texts, center)
+        row_weight: Floats | None = np.zeros(table.shape[0])
+        totals, target = np.zeros(len(tasks)), _Mean.of(np.empty(0), None)
+    else:
+        assert observed.target is not None
+        row_weight, target = observed.row_weights(), _Mean.of(observed.target, observed.weight)
+        totals = np.bincount(observed.task, observed.weight, len(tasks)).astype(np.float64)
+    means = {at: _Mean.of(values, row_weight) for at, values in numbers.items()}
+    return _Census(_Tally(tasks, totals), {**texts, **means, _TARGET: target})
 
 
-def survey(given: RawData, task_column: str | int | None, name: str) -> tuple[Schema, Floats, float]:
-    """The schema, and origins for the features and the target."""
+class Survey(NamedTuple):
+    schema: Schema
+    precision: Floats
+    origin: Floats
+    target_origin: float
+
+
+def survey(given: RawData, task_column: str | int | None, takes_holes: bool, name: str) -> Survey:
     X, y, task, weight = blank_row(given)
-    outline, _ = read_training(X, y, weight, task, task_column=task_column, classify=False, name=name)
+    roles = Roles(task_column)
+    outline, _ = read_training(
+        X, y, weight, task, roles=roles, takes_holes=takes_holes, classify=False, name=name
+    )
     census = summarize(lambda part, _: _take_census(outline, part, name), _Census.__add__, given)
     if census is None:
         raise ValueError("X has 0 sample(s) in every partition, while a minimum of 1 is required.")
-    for text in census.texts.values():
-        text.check()
-    tasks = census.tasks
-    _check_usable(Coded(tasks.values, np.arange(len(tasks.values))), tasks.totals)
-    levels = {at: text.levels.values for at, text in census.texts.items()}
+    tasks, columns = census.tasks, sorted(census.columns.items())
+    check_usable(Coded(tasks.values, np.arange(len(tasks.values))), tasks.totals)
+    warn_of_look_alikes(tasks.values, "task ids")
+    # The last entry of these, at _TARGET, is the target's.
+    means = np.zeros(outline.n_features_in + 1)
+    precision, levels = np.full(len(means), precision_of(means.dtype)), {}
+    for at, column in columns:
+        if not (len(column.levels.values) if isinstance(column, _Text) else column.weight):
+            warn_of_empty(f"column {given.X.columns[at]!r} of X")
+        if isinstance(column, _Text):
+            column.check()
+            levels[at] = column.levels.values
+        else:
+            means[at], precision[at] = column.value, column.precision
     schema = replace(outline, tasks=tasks.values, levels=levels)
-    origin = np.zeros(len(schema.coef_names))
-    origin[_numeric_positions(schema)] = census.center[:-1]
-    return schema, origin, float(census.center[-1])
+    if takes_holes:
+        schema = replace(
+            schema, means=means[:-1], flagged=tuple(at for at, each in columns if each.has_holes)
+        )
+    sources = schema.sources
+    origin = np.where(sources.kind == NUMBER, means[sources.column], 0.0)
+    return Survey(schema, precision[sources.column], origin, float(means[_TARGET]))

@@ -24,7 +24,7 @@ from groupmtl._families import Family
 from groupmtl._fitted import Fitted, Model
 from groupmtl._groups.structure import ModelStructure
 from groupmtl._hierarchy.added_tasks import fit_like_the_others
-from groupmtl._input import Observations, Schema, listing, read_training
+from groupmtl._input import Observations, Roles, Schema, listing, read_training
 from groupmtl._input.raw import RawData
 from groupmtl._input.units import check_common_unit
 from groupmtl._selection.scoring import make_score
@@ -32,7 +32,7 @@ from groupmtl._selection.validation import Validation
 from groupmtl._storage import write_estimator
 from groupmtl._support.capabilities import CAPABILITIES, check_capability
 from groupmtl._support.locks import lock_of
-from groupmtl._support.parameters import check_choice
+from groupmtl._support.parameters import check_choice, is_auto
 from groupmtl._support.threads import kernel_threads
 from groupmtl._support.typing import Floats, Ints
 
@@ -60,6 +60,10 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     unknown_task : {"warn", "error", "ignore"}
         What happens when a row belongs to a task that `fit` did not see. Unless that is an error, it is
         predicted from the population of tasks.
+    missing : {"auto", "indicate", "error"}
+        What happens to holes in `X`. "indicate" fills a missing number with its column's mean and adds the
+        coefficient "column is missing", and makes a missing label a level. "error" refuses them. "auto" is
+        "indicate" for Hierarchical and AutoMTL, and "error" for the others.
     random_state : int, RandomState or None
         Seeds the folds and resamples. The same seed gives the same model at any `n_jobs`, to rounding.
     n_jobs : int or None
@@ -74,6 +78,7 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     share_mean: bool | str = "auto"
     standardize: bool | str = "auto"
     unknown_task: str = "warn"
+    missing: str = "auto"
     random_state: Any = None
     n_jobs: int | None = None
     verbose: int = 0
@@ -82,6 +87,8 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     _name: ClassVar[str]
     # Whether a task with much larger targets would swamp the others.
     _needs_common_unit: ClassVar[bool] = True
+    # What missing="auto" stands for.
+    _usual_missing: ClassVar[str] = "error"
     # Whether a θ in the solution was learned from the data, rather than given by the user.
     _learns_theta: ClassVar[bool] = False
     # Stands in for task= while a scorer, which cannot pass it, calls `predict`.
@@ -100,8 +107,13 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         check_choice("share_mean", self.share_mean, "auto", True, False)
         check_choice("standardize", self.standardize, "auto", True, False)
         check_choice("unknown_task", self.unknown_task, "warn", "error", "ignore")
+        check_choice("missing", self.missing, "auto", "indicate", "error")
         if self.n_jobs is not None and (not isinstance(self.n_jobs, numbers.Integral) or self.n_jobs == 0):
             raise ValueError(f"n_jobs must be None or an integer other than 0, not {self.n_jobs!r}.")
+
+    @property
+    def _takes_holes(self) -> bool:
+        return (self._usual_missing if is_auto(self.missing) else self.missing) == "indicate"
 
     def fit(
         self,
@@ -139,15 +151,24 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     def _read_training(self, given: RawData, held_out: RawData | None) -> tuple[Schema, Validation]:
         cv = 5 if (chosen := getattr(self, "cv", None)) is None else chosen
         if is_lazy(given.X):
-            schema, blocks = distributed().read_training(self, given, held_out)
+            schema, blocks = distributed().read_training(self, given, held_out, self._takes_holes)
             return schema, Validation(blocks, cv, self.random_state)
         X, y, task, weight = given
         name = type(self).__name__
         schema, observed = read_training(
-            X, y, weight, task, task_column=self.task_column, classify=is_classifier(self), name=name
+            X,
+            y,
+            weight,
+            task,
+            roles=Roles.of(self),
+            takes_holes=self._takes_holes,
+            classify=is_classifier(self),
+            name=name,
         )
         features, codes = observed.features, observed.task
         check_capability(self._name, len(schema.tasks), features.shape[1], sparse.issparse(features))
+        if not (features.shape[1] or self.fit_intercept):
+            raise ValueError("X has no feature and fit_intercept=False, which leaves nothing to fit.")
         validation = Validation(self._dataset(schema, observed), cv, self.random_state)
         if schema.wide and validation.data.family.has_units and self._needs_common_unit:
             check_common_unit(schema.tasks, observed)
@@ -160,6 +181,7 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         if is_lazy(given.X):
             return distributed().read_held_out(self, schema, given, training)
         observed = schema.read(given.X, given.y, given.sample_weight, given.task, name=type(self).__name__)
+        self._report_unknown_levels(schema, observed)
         return self._dataset(schema, observed), observed.unseen
 
     def _dataset(self, schema: Schema, observed: Observations) -> RowData:
@@ -193,6 +215,7 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         fitted, task = self._require_fitted(), self._default_task if task is None else task
         observed = fitted.schema.read(X, y, weight, task, name=type(self).__name__, scoring=y is not None)
         self._report_unknown_tasks(observed.unseen)
+        self._report_unknown_levels(fitted.schema, observed)
         return fitted, observed
 
     def _report_unknown_tasks(self, unseen: np.ndarray) -> None:
@@ -206,6 +229,13 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         if self.unknown_task == "error":
             raise ValueError(f"{found}, and unknown_task='error'. {mend}")
         warnings.warn(f"{found}, so it gets the population model. {mend}", stacklevel=4)
+
+    def _report_unknown_levels(self, schema: Schema, observed: Observations) -> None:
+        for found in schema.describe_unseen_levels(observed):
+            if self.unknown_task == "error":
+                raise ValueError(f"{found} was not seen in fit, and unknown_task='error'.")
+            if self.unknown_task == "warn":
+                warnings.warn(f"{found} was not seen in fit, so it is taken as a typical one.", stacklevel=4)
 
     def add_tasks(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
         """Fit new tasks under the learned structure, and append them to `tasks_`.
@@ -289,5 +319,6 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = CAPABILITIES[self._name].sparse
+        tags.input_tags.allow_nan = self._takes_holes
         tags.target_tags.multi_output = True
         return tags

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
+from groupmtl._data.features import as_compressed, is_compressed
 from groupmtl._fitted.term import BLOCK_SIZE, Cells, Term
 from groupmtl._input import Schema
 from groupmtl._support.typing import Floats, Ints
@@ -38,7 +38,8 @@ class TaskCoefficients(Term):
 
 def _row_margins(features: Any, coef: Floats, task: Ints) -> Floats:
     """Each row under its own task's coefficients, without a copy of them for every row."""
-    if sparse.issparse(features):
+    if is_compressed(features):
+        features = as_compressed(features)
         row = np.repeat(np.arange(len(task)), np.diff(features.indptr))
         slopes = np.bincount(row, features.data * coef[task[row], features.indices], len(task))
         return slopes + coef[task, -1]

@@ -2,6 +2,10 @@
 
 from groupmtl._input.column_table import ColumnTable
 from groupmtl._input.columns import listing
-from groupmtl._input.schema import Observations, Schema, read_training
+from groupmtl._input.ids import Ids
+from groupmtl._input.observations import Observations
+from groupmtl._input.roles import Factor, Roles
+from groupmtl._input.schema import Schema
+from groupmtl._input.training import read_training
 
-__all__ = ["ColumnTable", "Observations", "Schema", "listing", "read_training"]
+__all__ = ["ColumnTable", "Factor", "Ids", "Observations", "Roles", "Schema", "listing", "read_training"]

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from groupmtl._support.typing import Floats, Ints
 
 _BLOCK_CELLS = 1 << 20
+# A stored entry costs about six dense ones. Past this many features for each, the sparse form wins clearly.
+_THIN = 32
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,10 @@ class ColumnTable:
 
     def __init__(self, columns: list[np.ndarray | OneHot]) -> None:
         self.columns = columns
-        width = sum(column.n_levels if isinstance(column, OneHot) else 1 for column in columns)
-        self.shape = (len(columns[0]), width)
+        self.widths = [column.n_levels if isinstance(column, OneHot) else 1 for column in columns]
+        self.shape = (len(columns[0]), sum(self.widths))
+        # Labels with many levels make a matrix that is nearly all zeros.
+        self.is_thin = self.shape[1] > _THIN * len(columns)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -52,7 +57,21 @@ class ColumnTable:
         return np.asarray(self[:], dtype=dtype)
 
     def __matmul__(self, other: np.ndarray) -> np.ndarray:
+        if self.is_thin:
+            return self.tocsr() @ other
         return np.concatenate([self[rows] @ other for rows in self.blocks()])
+
+    def tocsr(self) -> sparse.csr_array:
+        """With one stored entry for each row and column of the table."""
+        shape = len(self), len(self.columns)
+        values, places = np.empty(shape), np.zeros(shape, dtype=np.int32)
+        for at, column in enumerate(self.columns):
+            values[:, at] = column.codes >= 0 if isinstance(column, OneHot) else column
+            if isinstance(column, OneHot):
+                places[:, at] = np.maximum(column.codes, 0)
+        places += np.cumsum([0, *self.widths[:-1]], dtype=np.int32)
+        starts = np.arange(len(self) + 1) * len(self.columns)
+        return sparse.csr_array((values.ravel(), places.ravel(), starts), shape=self.shape)
 
     def blocks(self) -> list[slice]:
         """Consecutive ranges of rows, each a few megabytes when dense."""

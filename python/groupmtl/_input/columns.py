@@ -1,9 +1,8 @@
 """One column of user data, from any container, as an array or as codes into its distinct values."""
 
-import datetime
 import itertools
 import numbers
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,11 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from groupmtl._input.times import DURATIONS, INSTANTS, as_numpy_time, identity, in_common_unit
 from groupmtl._support.typing import Ints
 
 _TEXT_CHUNK = 1 << 16
+_NUMPY_TIMES = (np.datetime64, np.timedelta64)
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,27 @@ Column = np.ndarray | Coded
 
 def listing(values: Any, limit: int = 5) -> str:
     """The first few values, quoted, for a message."""
-    shown = [
-        repr(str(value) if isinstance(value, np.datetime64) else _plain(value)) for value in values[:limit]
-    ]
+    shown = [repr(str(each) if isinstance(each, _NUMPY_TIMES) else _plain(each)) for each in values[:limit]]
     return ", ".join(shown) + (f" and {len(values) - limit} more" if len(values) > limit else "")
 
 
 def objects(values: Iterable[Any]) -> np.ndarray:
     """A one-dimensional array of Python objects, even where they are tuples."""
     return np.fromiter(values, dtype=object)
+
+
+def scalars(values: np.ndarray) -> list[Any]:
+    """`tolist`, except that times too fine for Python's types stay NumPy's, and do not become integers."""
+    if values.dtype.kind not in "Mm":
+        return values.tolist()
+    values = in_common_unit(values)
+    return [
+        time if isinstance(item, int) else item for time, item in zip(values, values.tolist(), strict=True)
+    ]
+
+
+def identities(values: list[Any]) -> list[Any]:
+    return values if set(map(type, values)) <= {str, int, float} else list(map(identity, values))
 
 
 def is_missing(value: Any) -> bool:
@@ -58,6 +71,10 @@ def is_missing(value: Any) -> bool:
 def as_frame(data: Any) -> nw.DataFrame[Any] | None:
     if isinstance(data, np.ndarray):
         return None
+    names = getattr(data, "columns", None) if hasattr(data, "iloc") else getattr(data, "column_names", None)
+    if names is not None and len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ValueError(f"Found a duplicate column name: {listing(repeated)}. Give each column its own.")
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("Got a lazy data frame. Call its collect() or compute() first.")
@@ -119,17 +136,6 @@ def factorize(column: Column) -> Coded:
     return _factorize_array(column)
 
 
-def locate(values: np.ndarray, known: np.ndarray) -> Ints:
-    """The position in `known` of each value, or -1. Neither array need be sorted."""
-    kind = known.dtype.kind
-    if kind == values.dtype.kind and kind in "iufbM":
-        order = np.argsort(known, kind="stable")
-        nearest = order[np.minimum(np.searchsorted(known, values, sorter=order), len(known) - 1)]
-        return np.where(known[nearest] == values, nearest, -1).astype(np.int32)
-    positions = dict(zip(known.tolist(), itertools.count()))
-    return np.array([positions.get(value, -1) for value in values.tolist()], dtype=np.int32)
-
-
 def _factorize_array(column: np.ndarray) -> Coded:
     if column.dtype.kind in "iufb" and len(column):
         low, high = column.min().item(), column.max().item()
@@ -157,32 +163,37 @@ def _factorize_objects(items: Iterable[Any], count: int) -> Coded:
 
 
 def _sorted(distinct: list[Any], codes: Ints) -> Coded:
-    """Renumber codes so that the values are sorted, whatever order the container kept them in."""
-    distinct = [_plain(value) for value in distinct]
-    order = [at for at, value in enumerate(distinct) if not is_missing(value)]
+    """Renumber codes so that the values are sorted, whatever order the container kept them in. Spellings of
+    one instant or duration become one value."""
+    present = [at for at, value in enumerate(distinct) if not is_missing(value)]
+    values = [_plain(distinct[at]) for at in present]
+    keys = identities(values)
+    value_of = dict(zip(keys, values, strict=True))
     try:
-        order.sort(key=distinct.__getitem__)
+        order = sorted(value_of)
     except TypeError:  # numbers beside text
-        order.sort(key=lambda at: repr(distinct[at]))
+        order = sorted(value_of, key=lambda key: repr(value_of[key]))
+    rank_of = dict(zip(order, itertools.count()))
     rank = np.full(len(distinct) + 1, -1, dtype=np.int32)  # the spare entry keeps a code of -1
-    rank[order] = np.arange(len(order))
-    return Coded(typed([distinct[at] for at in order]), rank[codes])
+    rank[present] = [rank_of[key] for key in keys]
+    return Coded(typed([value_of[key] for key in order]), rank[codes])
 
 
 def typed(values: list[Any]) -> np.ndarray:
     """Python objects in the NumPy type that holds them all exactly, so that equal ids compare equal."""
-    if all(isinstance(value, numbers.Real) for value in values):
+    kinds = set(map(type, values))
+    if kinds and any(all(issubclass(kind, times) for kind in kinds) for times in (INSTANTS, DURATIONS)):
+        return np.array([as_numpy_time(value) for value in values])
+    if all(issubclass(kind, numbers.Real) and kind is not np.timedelta64 for kind in kinds):
         array = np.array(values)
         if array.tolist() == values:
             return array
-    elif all(isinstance(value, datetime.date) and not getattr(value, "tzinfo", None) for value in values):
-        return np.array(values, dtype="datetime64[us]")
     return objects(values)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]")
+    if isinstance(value, _NUMPY_TIMES):
+        return scalars(np.array([value]))[0]
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -1,73 +1,112 @@
-"""What `fit` learns about the shape of the input, and the arrays that models are given."""
+"""What `fit` learns about the shape of the input, and the reading of more data in that shape."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import DataConversionWarning
 
-from groupmtl._input.columns import Coded, factorize, listing, locate
-from groupmtl._input.features import read_features
+from groupmtl._input.columns import Coded, listing, objects
+from groupmtl._input.features import Encoding
+from groupmtl._input.ids import Ids, join_ids
+from groupmtl._input.observations import Observations
+from groupmtl._input.roles import Factor, read_levels, read_offset
 from groupmtl._input.table import Table, find_column
 from groupmtl._input.targets import TargetTable, read_weights
-from groupmtl._input.task_ids import join_ids, number_tasks, read_ids
+from groupmtl._input.task_ids import read_ids
 from groupmtl._support.typing import Floats, Ints
 
 
-@dataclass(frozen=True)
-class Observations:
-    """Validated data. Arrays may be views of the user's own, so nothing may write to them.
+class Sources(NamedTuple):
+    """For each coefficient: its name, the position in X of the column that it comes from, and whether it
+    belongs to that column's "number", to a "level" of its labels, or to the "flag" of its missing numbers."""
 
-    An observation is a row of long data, or an observed cell of a two-dimensional y.
-    """
+    name: np.ndarray
+    column: Ints
+    kind: np.ndarray
 
-    # (n_rows, d), finite: a float64 or float32 array with any strides, a canonical float64 CSR array, or
-    # a ColumnTable for a large input that is not one block of memory.
-    features: Any
-    row: Ints | None  # each cell's row of `features`, ordered by column of y; None for long data
-    task: Ints  # int32 index into Schema.tasks; unseen ids are numbered on from its end
-    target: Floats | None  # for a classifier, the index into Schema.classes
-    weight: Floats | None  # None is all ones
-    unseen: np.ndarray  # the ids that are not in Schema.tasks, in the order of their numbers
+
+def feature_columns(width: int, others: Iterable[int | None]) -> Ints:
+    """The positions in X that are left when those with another role are taken out."""
+    return np.delete(np.arange(width), [at for at in others if at is not None])
 
 
 @dataclass(frozen=True)
 class Schema:
+    """Plain values, which can be saved. Columns go by their position in X."""
+
     tasks: np.ndarray
     classes: np.ndarray | None
     n_features_in: int
     feature_names_in: np.ndarray | None
     wide: bool  # y had a column per task
-    task_column: int | None  # its position in X
-    levels: dict[int, np.ndarray] = field(default_factory=dict)  # of the encoded columns, by position in X
+    task_column: int | None
+    # These three are an Encoding's.
+    levels: dict[int, np.ndarray] = field(default_factory=dict)
+    means: Floats | None = None
+    flagged: tuple[int, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    exposure_column: int | None = None
+
+    @cached_property
+    def task_ids(self) -> Ids:
+        return Ids(self.tasks)
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        others = [
+            self.task_column,
+            self.exposure_column,
+            *(at for each in self.factors for at in each.columns),
+        ]
+        return Encoding(feature_columns(self.n_features_in, others), self.levels, self.means, self.flagged)
+
+    def column_name(self, position: int) -> str:
+        return f"x{position}" if self.feature_names_in is None else self.feature_names_in[position]
+
+    @cached_property
+    def sources(self) -> Sources:
+        found = [
+            (name, at, kind)
+            for at, encoder in self.encoding.encoders.items()
+            for name, kind in encoder.coefficients(self.column_name(at))
+        ]
+        names, columns, kinds = ([each[part] for each in found] for part in range(3))
+        return Sources(objects(names), np.array(columns, dtype=np.intp), np.array(kinds, dtype=str))
 
     @property
     def coef_names(self) -> np.ndarray:
-        names: list[str] = []
-        for at in range(self.n_features_in):
-            name = f"x{at}" if self.feature_names_in is None else self.feature_names_in[at]
-            if at in self.levels:
-                names.extend(f"{name}={level}" for level in self.levels[at])
-            elif at != self.task_column:
-                names.append(name)
-        return np.array(names, dtype=object)
+        return self.sources.name.copy()
+
+    def coefs_of(self, columns: Sequence[int]) -> Ints:
+        """The coefficients that come from these positions in X, such as a factor's `varying`."""
+        return np.flatnonzero(np.isin(self.sources.column, columns))
 
     def coef_positions(self, columns: Iterable[Any], parameter: str) -> Ints:
-        """The coefficients that belong to columns of X, which `parameter` gives by name or position."""
+        """The coefficients that come from columns of X, which `parameter` gives by name or position."""
         labels = None if self.feature_names_in is None else list(self.feature_names_in)
         chosen = [find_column(column, labels, self.n_features_in, parameter) for column in columns]
-        if self.task_column in chosen:
-            raise ValueError(f"{parameter} includes the task column, which has no coefficient.")
-        widths = [
-            len(self.levels[at]) if at in self.levels else int(at != self.task_column)
-            for at in range(self.n_features_in)
-        ]
-        return np.flatnonzero(np.isin(np.repeat(np.arange(self.n_features_in), widths), chosen))
+        for at in np.setdiff1d(chosen, self.encoding.columns).tolist():
+            role = {self.task_column: "the task", self.exposure_column: "the exposure"}.get(at, "a factor's")
+            raise ValueError(
+                f"{parameter} includes {role} column, {self.column_name(at)!r}, which has no coefficient."
+            )
+        return self.coefs_of(chosen)
 
-    def extended(self, ids: np.ndarray) -> "Schema":
-        return replace(self, tasks=join_ids(self.tasks, ids))
+    def extended(self, ids: np.ndarray, levels: Sequence[np.ndarray] = ()) -> "Schema":
+        """With more tasks, and more levels for each factor: the `unseen` and `unseen_levels` of some data."""
+        factors = self.factors
+        if len(levels):
+            pairs = zip(factors, levels, strict=True)
+            factors = tuple(replace(factor, levels=join_ids(factor.levels, new)) for factor, new in pairs)
+        return replace(self, tasks=join_ids(self.tasks, ids), factors=factors)
+
+    def describe_unseen_levels(self, observed: Observations) -> list[str]:
+        """A phrase for each factor that has some, for a message."""
+        pairs = zip(self.factors, observed.unseen_levels, strict=True)
+        return [f"Level {listing(new)} of the factor {factor.name!r}" for factor, new in pairs if len(new)]
 
     def read(
         self,
@@ -89,7 +128,7 @@ class Schema:
         table = Table(X)
         self._check_columns(table, name)
         ids = read_ids(table, self.task_column, task)
-        features, _ = read_features(table, self.task_column, self.levels)
+        rows = self._read_rows(table)
         wide = self.wide and not (adding and ids is not None)
         if wide and ids is not None:
             raise ValueError(
@@ -104,11 +143,8 @@ class Schema:
             ids = Coded(self.tasks, np.zeros(table.shape[0], dtype=np.int32))
         if y is None:
             if adding or scoring:
-                raise _no_target(name)
-            if ids is None:
-                return Observations(features, None, np.empty(0, np.int32), None, None, self.tasks[:0])
-            numbers, unseen = number_tasks(ids.values, self.tasks)
-            return Observations(features, None, numbers[ids.codes], None, None, unseen)
+                raise no_target(name)
+            return rows if ids is None else self._with_tasks(rows, ids)
 
         given = TargetTable.open(y, table.shape[0])
         if not wide and given.n_columns not in (None, 1):
@@ -119,15 +155,37 @@ class Schema:
             assert targets.column is not None
             ids = Coded(self._column_ids(given, adding), targets.column)
         if adding:
-            _check_usable(ids, weight)
-        numbers, unseen = number_tasks(ids.values, self.tasks)
+            check_usable(ids, weight)
         target = targets.values if self.classes is None else self._class_indices(targets.values, scoring)
-        return Observations(features, targets.row, numbers[ids.codes], target, weight, unseen)
+        return replace(self._with_tasks(rows, ids), row=targets.row, target=target, weight=weight)
+
+    def _read_rows(self, table: Table) -> Observations:
+        """All that X holds, but for the tasks."""
+        numbered = [
+            factor.ids.number(read_levels(table, factor.columns), f"levels of the factor {factor.name!r}")
+            for factor in self.factors
+        ]
+        return Observations(
+            *self.encoding.read(table),
+            row=None,
+            task=np.empty(0, np.int32),
+            target=None,
+            weight=None,
+            unseen=self.tasks[:0],
+            factors=tuple(codes for codes, _ in numbered),
+            n_levels=tuple(len(factor.levels) for factor in self.factors),
+            unseen_levels=tuple(new for _, new in numbered),
+            offset=read_offset(table, self.exposure_column),
+        )
+
+    def _with_tasks(self, observed: Observations, ids: Coded) -> Observations:
+        task, unseen = self.task_ids.number(ids, "task ids")
+        return replace(observed, task=task, unseen=unseen)
 
     def _column_ids(self, given: TargetTable, adding: bool) -> np.ndarray:
         """The tasks of y's columns: by name where they have names, else by position."""
         n_columns, n_tasks = given.n_columns or 1, len(self.tasks)
-        if given.names is not None and (adding or (locate(given.names, self.tasks) >= 0).any()):
+        if given.names is not None and (adding or (self.task_ids.locate(given.names) >= 0).any()):
             return given.names
         if adding:
             return np.arange(n_tasks, n_tasks + n_columns)
@@ -137,7 +195,7 @@ class Schema:
 
     def _class_indices(self, labels: Coded, scoring: bool) -> Floats:
         assert self.classes is not None
-        indices = locate(labels.values, self.classes)
+        indices = Ids(self.classes).locate(labels.values)
         if indices.min() < 0 and not (scoring and indices.max() >= 0):
             raise ValueError(
                 f"y holds labels that were not seen in fit: {listing(labels.values[indices < 0])}. "
@@ -175,72 +233,14 @@ class Schema:
             warnings.warn(f"X has feature names, but {name} was fitted without feature names", stacklevel=2)
 
 
-def read_training(
-    X: Any, y: Any, sample_weight: Any, task: Any, *, task_column: Any, classify: bool, name: str
-) -> tuple[Schema, Observations]:
-    if y is None:
-        raise _no_target(name)
-    table = Table(X)
-    position = None if task_column is None else table.position(task_column, "task_column")
-    ids = read_ids(table, position, task)
-    features, levels = read_features(table, position, None)
-    given = TargetTable.open(y, table.shape[0])
-    wide = _is_wide(given, ids is not None, classify)
-    targets = given.read(classify=classify, wide=wide)
-    weight = read_weights(sample_weight, given, targets)
-    if targets.column is not None:
-        ids = Coded(given.column_ids, targets.column)
-    elif ids is None:
-        ids = Coded(np.zeros(1, dtype=np.int64), np.zeros(table.shape[0], dtype=np.int32))
-    if wide or weight is not None:
-        _check_usable(ids, weight)
-    classes, target = None, targets.values
-    if classify:
-        _check_class_count(target, weight, wide)
-        classes, target = target.values, target.codes.astype(np.float64)
-    schema = Schema(ids.values, classes, table.shape[1], table.names, wide, position, levels)
-    return schema, Observations(features, targets.row, ids.codes, target, weight, ids.values[:0])
-
-
-def _no_target(name: str) -> ValueError:
+def no_target(name: str) -> ValueError:
     return ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
-def _is_wide(given: TargetTable, has_ids: bool, classify: bool) -> bool:
-    """Whether y's columns are tasks. A single column is one, unless it can only be a column vector."""
-    if given.n_columns is None:
-        return False
-    if given.n_columns == 1 and (has_ids or (classify and len(factorize(given.cells).values) > 2)):
-        warnings.warn(
-            "A column-vector y was passed when a 1d array was expected. Use y.ravel() or a series.",
-            DataConversionWarning,
-            stacklevel=2,
-        )
-        return False
-    if has_ids:
-        raise ValueError(
-            f"Tasks are named twice: y has {given.n_columns} columns, each of which is a task, and "
-            "task_column or task= is given too. Use one of them."
-        )
-    return True
-
-
-def _check_usable(ids: Coded, weight: Floats | None) -> None:
+def check_usable(ids: Coded, weight: Floats | None) -> None:
     unusable = np.bincount(ids.codes, weights=weight, minlength=len(ids.values)) == 0
     if unusable.any():
         raise ValueError(
             f"No usable target for task {listing(ids.values[unusable])}: each one is missing or has a "
             "sample weight of zero. Leave the task out."
-        )
-
-
-def _check_class_count(labels: Coded, weight: Floats | None, wide: bool) -> None:
-    present = labels.values if weight is None else labels.values[np.bincount(labels.codes, weight) > 0]
-    if len(present) < 2:
-        among = "" if weight is None else " among the rows of positive weight"
-        raise ValueError(f"y has only one class{among}, {listing(present)}. A classifier needs two or more.")
-    if wide and len(labels.values) > 2:
-        raise ValueError(
-            f"The columns of a two-dimensional y must be binary, with the same two labels, but y holds "
-            f"{listing(labels.values)}. For more classes, use one row per observation and a task column."
         )

@@ -20,8 +20,6 @@ class Table:
         self.labels: list[Any] | None = None if self.frame is None else self.frame.columns
         if self.shape[0] == 0:
             raise ValueError(f"X has 0 sample(s) (shape={self.shape}) while a minimum of 1 is required.")
-        if self.shape[1] == 0:
-            raise ValueError(f"X has 0 feature(s) (shape={self.shape}) while a minimum of 1 is required.")
 
     @property
     def names(self) -> np.ndarray | None:
@@ -32,6 +30,10 @@ class Table:
 
     def describe(self, position: int) -> str:
         return f"column {position if self.labels is None else self.labels[position]!r} of X"
+
+    def name(self, position: int) -> str:
+        names = self.names
+        return f"x{position}" if names is None else names[position]
 
     def column(self, position: int) -> Column:
         if self.frame is not None:

@@ -17,7 +17,7 @@ from groupmtl._input.columns import (
     objects,
     typed,
 )
-from groupmtl._input.features import as_numbers, check_finite
+from groupmtl._input.numeric import as_numbers, check_finite
 from groupmtl._support.typing import Floats, Ints
 
 _MISSING_TARGET = "Drop those rows: only a two-dimensional y may have holes."

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from groupmtl._input.columns import listing
-from groupmtl._input.schema import Observations
+from groupmtl._input.observations import Observations
 
 # At this ratio of spreads, a typical column has a thousandth of the largest one's say in the squared error.
 _SWAMPING = 30

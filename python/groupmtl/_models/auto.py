@@ -36,6 +36,7 @@ _COMMON = (
     "task_column",
     "fit_intercept",
     "unknown_task",
+    "missing",
     "cv",
     "scoring",
     "n_jobs",
@@ -88,6 +89,7 @@ class AutoMTL(Estimator):
     max_iter: int | None = None
 
     _name = "AutoMTL"
+    _usual_missing = "indicate"
     _learns_theta = True
 
     @property

@@ -60,6 +60,7 @@ class Hierarchical(Estimator):
     max_iter: int = 500
 
     _name = "Hierarchical"
+    _usual_missing = "indicate"
     _needs_common_unit = False
     _learns_theta = True
 

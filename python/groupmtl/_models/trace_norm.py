@@ -14,8 +14,8 @@ from groupmtl._estimator.penalized import Penalized, Sharing
 from groupmtl._estimator.predicting import Classifier, Regressor
 from groupmtl._estimator.registry import public
 from groupmtl._fitted import Model
-from groupmtl._input import Schema, listing
-from groupmtl._input.columns import has_own_index, keyed_by_index
+from groupmtl._input import Ids, Schema, listing
+from groupmtl._input.columns import has_own_index, keyed_by_index, objects
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._support.native import core
@@ -54,9 +54,10 @@ def read_theta(groups: Any, tasks: np.ndarray) -> Floats:
         return np.ones((len(tasks), 1))
     groups = keyed_by_index(groups)
     if isinstance(groups, Mapping):
-        if missing := [task for task in tasks if task not in groups]:
-            raise ValueError(f"known_groups gives no group for task {listing(missing)}.")
-        labels = [groups[task] for task in tasks]
+        places = Ids(objects(groups)).locate(tasks)
+        if places.min() < 0:
+            raise ValueError(f"known_groups gives no group for task {listing(tasks[places < 0])}.")
+        labels = objects(groups.values())[places].tolist()
     else:
         given = np.asarray(groups)
         if given.ndim not in (1, 2) or len(given) != len(tasks):
@@ -65,7 +66,10 @@ def read_theta(groups: Any, tasks: np.ndarray) -> Floats:
                 f"for each of the {len(tasks)} tasks, in the order of tasks_. Its shape is {given.shape}."
             )
         if given.ndim == 2:
-            if has_own_index(groups) and list(groups.index) != list(tasks):
+            if (
+                has_own_index(groups)
+                and (Ids(objects(groups.index)).locate(tasks) != range(len(tasks))).any()
+            ):
                 raise ValueError("The index of known_groups must be the task ids, in the order of tasks_.")
             return _checked_memberships(given.astype(np.float64), tasks)
         labels = given.tolist()

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from groupmtl._input.columns import Coded, as_array, as_frame, factorize, locate, typed
-from groupmtl._input.features import as_numbers, check_finite
+from groupmtl._input import Ids
+from groupmtl._input.columns import Coded, as_array, as_frame, factorize, typed
+from groupmtl._input.numeric import as_numbers, check_finite
 from groupmtl._input.targets import TargetTable, check_classes, read_weights
 from groupmtl._input.task_ids import ids_from
 from groupmtl._support.typing import Floats, Ints
@@ -72,6 +73,6 @@ class Outcomes:
             raise ValueError(f"The predictions have shape {array.shape}, but y_true has {self.shape}.")
         array, frame = array.reshape(self.shape), as_frame(prediction)
         if frame is not None and self.names is not None and array.ndim == 2:
-            by_name = locate(self.names, typed(list(frame.columns)))
+            by_name = Ids(typed(list(frame.columns))).locate(self.names)
             array = array[:, by_name] if by_name.min() >= 0 else array
         return array[self.where]

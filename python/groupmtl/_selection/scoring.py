@@ -90,5 +90,7 @@ class _CallableScore:
         )
         estimator = _stand_in(self.blank, self.schema, test.family, coefficients)
         estimator._default_task = task
+        if (share := test.own_weights(rows)) is not None:
+            weight = share
         extras = {"sample_weight": weight, "task": task if isinstance(self.scorer, TaskScorer) else None}
         return float(self.scorer(estimator, X, y, **{k: v for k, v in extras.items() if v is not None}))

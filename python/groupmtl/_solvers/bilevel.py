@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
 
 from groupmtl._data import BlockData, Dataset, Fold, RowData
-from groupmtl._data.features import Features
 from groupmtl._data.folds import Rng
 from groupmtl._data.problem import Problem, Setting
 from groupmtl._support.native import core
@@ -44,29 +42,9 @@ def fresh_splits(data: Dataset, setting: Setting, rng: Rng) -> Iterator[Split]:
 
 def pool(train: Dataset, held_out: Dataset) -> tuple[Dataset, Dataset]:
     """Both sets as one, and the held-out part of it, which now has the training set's origins and tasks."""
-    if not (isinstance(train, RowData) and isinstance(held_out, RowData)):
-        return BlockData.pool(train, held_out)
-    parts = train, held_out
-    matrices = [part.features.matrix for part in parts]
-    if train.features.is_sparse:
-        matrix = sparse.vstack([sparse.csr_array(each) for each in matrices], format="csr")
-    else:
-        matrix = np.vstack([each.toarray() if sparse.issparse(each) else each for each in matrices])
-    task = np.concatenate([part.task for part in parts])
-    order = np.argsort(task, kind="stable")[: np.count_nonzero(task < train.n_tasks)]
-    targets = [part.target + (part.target_origin - train.target_origin) for part in parts]
-    weights = [np.ones(len(part.rows)) if part.weight is None else part.weight for part in parts]
-    pooled = RowData(
-        Features(matrix, train.origin, None),
-        np.append(train.rows, held_out.rows + matrices[0].shape[0])[order],
-        np.searchsorted(task[order], np.arange(train.n_tasks + 1)),
-        np.concatenate(targets)[order],
-        np.concatenate(weights)[order],
-        family=train.family,
-        target_origin=train.target_origin,
-        wide=train.wide,
-    )
-    return pooled, pooled.reweighted(order >= len(train.rows))
+    if isinstance(train, RowData) and isinstance(held_out, RowData):
+        return RowData.pool(train, held_out)
+    return BlockData.pool(train, held_out)
 
 
 @dataclass

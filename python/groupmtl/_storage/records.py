@@ -9,7 +9,7 @@ from typing import Any
 from groupmtl._data.problem import ModelSpace, Setting, Solution
 from groupmtl._families import FAMILIES, Family
 from groupmtl._fitted import Fitted, Model, Noise, TaskCoefficients, TaskPosterior, Term
-from groupmtl._input import Schema
+from groupmtl._input import Factor, Schema
 from groupmtl._storage.archive import NewerFile
 from groupmtl._storage.shapes import (
     Place,
@@ -94,6 +94,8 @@ _TERMS = {
     ),
 }
 
+_POSITIONS = sequence(integer, kind=tuple)
+
 _SCHEMA = Record(
     Schema,
     {
@@ -104,13 +106,22 @@ _SCHEMA = Record(
         "wide": flag,
         "task_column": optional(integer),
         "levels": plain(dict),
+        "means": optional(array("columns", finite=True)),
+        "flagged": _POSITIONS,
+        "factors": sequence(record(Factor), kind=tuple),
+        "exposure_column": optional(integer),
     },
     {
         "has names that do not match its columns": lambda s: (
             s.feature_names_in is None or len(s.feature_names_in) == s.n_features_in
         ),
         "has positions that do not match its columns": lambda s: all(
-            at is None or 0 <= at < s.n_features_in for at in [s.task_column, *s.levels]
+            at is None or 0 <= at < s.n_features_in
+            for at in [s.task_column, s.exposure_column, *s.levels, *s.flagged]
+            + [at for factor in s.factors for at in factor.columns + factor.varying]
+        ),
+        "has means that do not match its columns": lambda s: (
+            not s.flagged if s.means is None else len(s.means) == s.n_features_in
         ),
         "has levels that are not lists": lambda s: all(each.ndim == 1 for each in s.levels.values()),
     },
@@ -161,6 +172,9 @@ RECORDS: dict[str, Record] = {
         },
     ),
     "schema": _SCHEMA,
+    "factor": Record(
+        Factor, {"name": text, "columns": _POSITIONS, "varying": _POSITIONS, "levels": array("levels", None)}
+    ),
     "model": _MODEL,
     "noise": Record(Noise, {"variances": array("tasks+1"), "inflation": array("tasks+1")}),
     "setting": Record(
