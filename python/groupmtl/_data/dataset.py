@@ -163,8 +163,4 @@ class Dataset(ABC):
         over the problems. `coefficients` is shaped like `Model.coefficients`."""
         pairs = zip(self.terms, coefficients, strict=True)
         total = np.sum([term.losses(self._from_origin(coef)) for term, coef in pairs], axis=0)
-        return self.family.score_factor * (total - self._least_losses)
-
-    @cached_property
-    def _least_losses(self) -> Floats | float:
-        return 0.0
+        return self.family.score_factor * total

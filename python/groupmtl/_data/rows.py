@@ -1,7 +1,6 @@
 """Data held as rows. A subset is a list of row numbers, so no fold or task copies the features."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -156,13 +155,6 @@ class RowData(Dataset):
 
     def _sum_by_task(self, values: Floats) -> Floats:
         return np.diff(np.append(0, np.cumsum(values))[self.starts])
-
-    @cached_property
-    def _least_losses(self) -> Floats | float:
-        least = self.family.least_losses(self.target)
-        return (
-            0.0 if least is None else self._sum_by_task(least * (1 if self.weight is None else self.weight))
-        )
 
     def _grams_fit(self, blocks: int, share: float) -> bool:
         """Whether Gram blocks would take at most `share` of the rows' size and time per pass."""

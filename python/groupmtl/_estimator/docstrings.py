@@ -14,7 +14,7 @@ _ENTRY = re.compile(r"^(\w+) : (.+)\n((?: +.+\n?)+)", re.MULTILINE)
 
 
 def completed_docstring(cls: type) -> str:
-    entries = {}
+    entries: dict[str, tuple[str, str]] = {}
     for base in reversed(cls.__mro__):
         section = inspect.cleandoc(base.__doc__ or "").partition(_PARAMETERS)[2]
         entries |= {name: (kind, text.rstrip()) for name, kind, text in _ENTRY.findall(section)}

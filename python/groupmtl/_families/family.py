@@ -19,7 +19,7 @@ class Family(ABC):
     has_units: ClassVar[bool] = False
     # Targets are the numbers of classes, by which folds are stratified.
     has_labels: ClassVar[bool] = False
-    # The default score is minus this many times the mean loss above the least possible. 2 gives the deviance.
+    # The default score is minus this many times the mean loss. 2 gives the deviance.
     score_factor: ClassVar[float] = 2.0
     # scikit-learn's name for that score, if it has one.
     scorer_name: ClassVar[str | None] = None
@@ -61,10 +61,6 @@ class Family(ABC):
     def dispersion(self, mean_deviance: float) -> float:
         """The scale of the noise, where that is not fixed by the mean."""
         return 1.0
-
-    def least_losses(self, target: Floats) -> Floats | None:
-        """Each row's loss at its best margin. None stands for zeros."""
-        return None
 
     def edges(self, target: Floats) -> Floats | None:
         """-1 where a target's best margin is minus infinity, 1 where it is plus infinity, and otherwise 0.

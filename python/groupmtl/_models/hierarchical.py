@@ -159,7 +159,7 @@ class Hierarchical(Estimator):
                 for each in found
             ]
             population = [each.point[-1, coordinates.columns] for each in solutions]
-            term = replace(term, unseen_shift=np.subtract(means, population))
+            term = replace(term, unseen_shift=np.array(means) - np.array(population))
         return Model(
             family=data.family,
             terms=(term,),
