@@ -1,7 +1,6 @@
 // What the comparison methods use. Their penalties are written in NumPy, so L-BFGS and the per-task
 // preconditioner are opened to callbacks here.
 #include "bindings/common.hpp"
-#include "penalties/fusion.hpp"
 #include "penalties/weighted_roots.hpp"
 #include "solvers/adaptive_preconditioner.hpp"
 #include "solvers/lbfgs.hpp"
@@ -80,24 +79,6 @@ class TaskPreconditioner {
   bool prepared_ = false;
 };
 
-void bind_fusion(py::module_& module) {
-  py::class_<FusionEnvelope>(module, "FusionEnvelope", py::module_local())
-      .def(py::init([](Index features, Index tasks, double lam, double rho) {
-        require(features > 0 && tasks > 0, "There must be features and tasks.");
-        return FusionEnvelope(features, tasks, lam, rho);
-      }))
-      .def("evaluate",
-           [](FusionEnvelope& self, const Array<double>& array) {
-             const auto W = columns_of(array, self.n_features, self.n_tasks);
-             Matrix gradient(W.rows(), W.cols());
-             const double value = without_gil([&] { return self.evaluate(W, gradient); });
-             return py::make_tuple(value, rows_from(gradient), array_of(self.stiffness()));
-           })
-      .def("advance", [](FusionEnvelope& self, const Array<double>& array, double growth) {
-        self.advance(columns_of(array, self.n_features, self.n_tasks), growth);
-      });
-}
-
 py::tuple weighted_roots(const Array<double>& by_task, const Array<double>& by_norm, double eps) {
   require(by_task.ndim() == 2 && by_norm.ndim() == 2 && by_task.size() > 0,
           "W and the weights must be matrices.");
@@ -124,7 +105,6 @@ void bind_baselines(py::module_& module) {
       .def(py::init<const Problem&, double>(), py::keep_alive<1, 2>())
       .def("prepare", &TaskPreconditioner::prepare)
       .def("solve", &TaskPreconditioner::solve);
-  bind_fusion(module);
   module.def("weighted_roots", &weighted_roots);
   module.def(
       "express_nonnegatively",

@@ -1,9 +1,11 @@
 #include <array>
 
 #include "bindings/common.hpp"
+#include "penalties/fusion.hpp"
 #include "penalties/self_expression.hpp"
+#include "penalties/spectral_prox.hpp"
 #include "solvers/alternation.hpp"
-#include "solvers/multipliers.hpp"
+#include "solvers/proximal.hpp"
 #include "support/linalg.hpp"
 
 namespace groupmtl {
@@ -20,6 +22,19 @@ py::tuple solve_penalized(const Problem& problem, Penalty&& penalty, const Array
     return minimize(objective, x, {tol, max_iter});
   });
   return solved(as_point(problem, x), descent);
+}
+
+// (solved, gap, steps)
+py::tuple solve_with_prox(const Problem& problem, Envelope&& penalty, const Array<double>& start, double tol,
+                          Index max_iter, bool certify = false) {
+  Vector x = point_of(problem, start).reshaped();
+  const auto result =
+      without_gil([&] { return solve_proximal(problem, penalty, x, {tol, max_iter}, certify); });
+  return py::make_tuple(solved(as_point(problem, x), result.descent), result.gap, result.steps);
+}
+
+GroupEnvelope on_all_tasks(const Problem& problem, const MakeProx& make_prox, double ridge) {
+  return {make_prox, Matrix::Ones(problem.n_tasks, 1), problem.n_features, ridge};
 }
 
 LayerStrengths checked_strengths(const Vector& lams, const Vector& gammas, double beta, std::size_t layers) {
@@ -60,13 +75,28 @@ void bind_smooth(py::module_& module) {
                                          double gamma, double beta, double tol, Index max_iter) {
     return solve_penalized(problem, SelfExpressionPenalty(lam, gamma, beta), start, tol, max_iter);
   });
+}
+
+void bind_proximal(py::module_& module) {
   module.def("solve_trace_norm", [](const Problem& problem, const Array<double>& start, const Matrix& theta,
                                     double lam, double eps, double tol, Index max_iter, bool certify) {
     require(theta.rows() == problem.n_tasks, "theta must have one row per task.");
-    Vector x = point_of(problem, start).reshaped();
-    const auto result =
-        without_gil([&] { return solve_trace_norm(problem, theta, lam, eps, x, {tol, max_iter}, certify); });
-    return py::make_tuple(solved(as_point(problem, x), result.descent), result.gap, result.steps);
+    GroupEnvelope penalty([=] { return trace_norm(lam); }, theta, problem.n_features, eps);
+    return solve_with_prox(problem, std::move(penalty), start, tol, max_iter, certify);
+  });
+  module.def("solve_squared_trace_norm",
+             [](const Problem& problem, const Array<double>& start, double lam, double tol, Index max_iter) {
+               const auto prox = [=] { return squared_trace_norm(lam); };
+               return solve_with_prox(problem, on_all_tasks(problem, prox, 0), start, tol, max_iter);
+             });
+  module.def("solve_low_rank", [](const Problem& problem, const Array<double>& start, Index vanishing,
+                                  double ridge, double tol, Index max_iter) {
+    const auto prox = [=] { return vanishing_values(vanishing); };
+    return solve_with_prox(problem, on_all_tasks(problem, prox, ridge), start, tol, max_iter);
+  });
+  module.def("solve_fusion", [](const Problem& problem, const Array<double>& start, double lam, double ridge,
+                                double tol, Index max_iter) {
+    return solve_with_prox(problem, FusionEnvelope(lam, ridge), start, tol, max_iter);
   });
 }
 
@@ -212,6 +242,7 @@ void bind_decompositions(py::module_& module) {
 
 void bind_solvers(py::module_& module) {
   bind_smooth(module);
+  bind_proximal(module);
   bind_factored(module);
   bind_alternation(module);
   bind_kernels(module);

@@ -1,29 +1,29 @@
-// The fusion penalty  lam sum_{t<u} |w_t - w_u|  as an augmented Lagrangian: each pair's norm is replaced by
-// its Moreau envelope at w_t - w_u + U_tu / rho. The gradient there is the pair's next multiplier.
+// The fusion penalty  lam sum_{t<u} |w_t - w_u|. It is its own envelope, and no Prox, because the pairs'
+// differences are too many to keep beside their multipliers.
 #pragma once
 
-#include "support/types.hpp"
+#include "penalties/envelope.hpp"
 
 namespace groupmtl {
 
-class FusionEnvelope {
+class FusionEnvelope final : public Envelope {
  public:
-  FusionEnvelope(Index features, Index tasks, double lam, double rho);
+  FusionEnvelope(double lam, double strength) : Envelope(strength), lam_(lam) {}
 
-  double evaluate(MatrixView W, MatrixSlot gradient) { return sweep(W, gradient, false); }
-  // Moves to the multipliers at W, and multiplies rho by `growth`.
-  void advance(MatrixView W, double growth);
-  // Per task, the summed curvatures of its pairs at the W last evaluated.
-  const Vector& stiffness() const { return stiffness_; }
+  double evaluate(MatrixView W, MatrixSlot gradient) override { return sweep(W, gradient, false); }
+  Metric metric(MatrixView, bool) const override { return {stiffness_, {}, {}}; }
+  double cost(Index features, Index tasks) const override { return (5.0 * features + 50) * tasks * tasks; }
 
-  const Index n_features, n_tasks;
+  double exact(MatrixView W) const override;
+  void start(MatrixView W, MatrixView pull, double stiffness) override;
+  void advance(MatrixView W, double growth) override;
 
  private:
   double sweep(MatrixView W, MatrixSlot gradient, bool keep);
 
-  double lam_, rho_;
+  double lam_, rho_ = 1;
   Matrix multipliers_;  // a column per pair
-  Vector stiffness_;
+  Vector stiffness_;    // per task, the ridge and the summed curvatures of its pairs
 };
 
 }  // namespace groupmtl

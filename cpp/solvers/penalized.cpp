@@ -1,6 +1,17 @@
 #include "solvers/penalized.hpp"
 
 namespace groupmtl {
+namespace {
+
+// In flops: about a millisecond, or a decomposition of side 100. From about there a penalty's products are
+// long enough to be cut into pieces for several threads (see products.cpp).
+constexpr double kLargestHiddenCost = 3e7;
+// Entries of W. Beyond 1.6 MB it outgrows one core's cache, and even a ridge gains from several cores.
+constexpr Index kLargestHiddenSize = 200000;
+// Adding one entry is bound by two loads and a store, which take as long as this many flops of a product.
+constexpr double kSumCost = 8;
+
+}  // namespace
 
 double evaluate_penalized(const Problem& problem, Penalty& penalty, MatrixView point, MatrixSlot gradient,
                           Matrix& penalty_gradient) {
@@ -9,10 +20,11 @@ double evaluate_penalized(const Problem& problem, Penalty& penalty, MatrixView p
   const auto penalize = [&](Index) { value = penalty.evaluate(deviations(point), penalty_gradient); };
   // A small penalty is mostly a serial eigendecomposition, and hides behind the pass. A large one is mostly
   // products, which need the threads themselves.
-  const bool hide = penalty.cost(problem.n_features, problem.n_tasks) < 3e7 && penalty_gradient.size() < 2e5;
+  const bool hide = penalty.cost(problem.n_features, problem.n_tasks) < kLargestHiddenCost &&
+                    penalty_gradient.size() < kLargestHiddenSize;
   if (!hide) penalize(0);
   const double loss = hide ? problem.evaluate(point, gradient, penalize) : problem.evaluate(point, gradient);
-  parallel_for(problem.n_tasks, 8.0 * penalty_gradient.size(),
+  parallel_for(problem.n_tasks, kSumCost * penalty_gradient.size(),
                [&](Index t) { gradient.col(t).head(problem.n_features) += penalty_gradient.col(t); });
   return loss + value;
 }

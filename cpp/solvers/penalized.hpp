@@ -19,6 +19,9 @@ class PenalizedObjective final : public Objective {
     return problem_.rounding_scale(start, value);
   }
 
+  // At the last evaluation.
+  const Matrix& penalty_gradient() const { return penalty_gradient_; }
+
  private:
   const Problem& problem_;
   Penalty& penalty_;

@@ -147,9 +147,6 @@ class Case:
         preconditioner.prepare(self.point(), lambda shaped: metric)
         return preconditioner
 
-    def fusion(self):
-        return core.FusionEnvelope(self.d, self.T, 0.5, 1.0)
-
     def squared(self):
         return Case(self.task_sizes, self.d, self.layout, "gaussian", self.weighted, self.seed)
 
@@ -279,9 +276,9 @@ CALLS = {
     **_direct("TaskPreconditioner", lambda c: (c.problem(), 10.0)),
     "TaskPreconditioner.prepare": _prepare,
     **_method("TaskPreconditioner.solve", Case.preconditioner, lambda c: [c.point()]),
-    **_direct("FusionEnvelope", lambda c: (c.d, c.T, 0.5, 1.0)),
-    **_method("FusionEnvelope.evaluate", Case.fusion, lambda c: [c.W().T]),
-    **_method("FusionEnvelope.advance", Case.fusion, lambda c: (c.W().T, 2.0)),
+    **_direct("solve_squared_trace_norm", lambda c: (c.problem(), c.point(), 0.5, 1e-3, STEPS)),
+    **_direct("solve_low_rank", lambda c: (c.problem(), c.point(), c.size(), 0.1, 1e-3, STEPS)),
+    **_direct("solve_fusion", lambda c: (c.problem(), c.point(), 0.5, 0.1, 1e-3, STEPS)),
     **_direct("express_nonnegatively", lambda c: ((W := c.W()).T @ W, c.positive(c.T), np.zeros((c.T, c.T)))),
     **_direct("weighted_roots", lambda c: (c.W().T, c.positive(c.size(), c.T), 0.1)),
     **_direct("project_on_transport", lambda c: (c.W(), c.normal(c.d))),

@@ -24,10 +24,12 @@ class Tasks:
         self.y = 1.0 * distribution(margins + self.offsets).rvs(random_state=rng)
         rest = np.arange(n), rows * np.arange(n_tasks + 1), self.y, self.weights, self.family, self.offsets
         self.term = core.dense_term(self.X, *rest)
-        none, ones = np.zeros(n_features + 1), np.ones(n_features + 1)
-        self.problem = core.Problem(
-            self.term, none[1:], ones, none, none, np.ones(n_tasks), np.zeros(n_tasks)
-        )
+        self.problem = self.scaled(1.0)
+
+    def scaled(self, factor):
+        """The problem with every feature multiplied by `factor`."""
+        none, each = np.zeros(self.shape[1]), np.ones(self.shape[0] - 1)
+        return core.Problem(self.term, none[1:], np.append(none[1:] + factor, 1), none, none, each, 0 * each)
 
     def zeros(self):
         return np.zeros(self.shape)

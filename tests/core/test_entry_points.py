@@ -15,13 +15,7 @@ from groupmtl._support.native import core
 from groupmtl._support.threads import kernel_threads
 
 THREAD_CONTROLS = {"set_cancellation_check", "thread_limit", "set_thread_limit", "release_threads"}
-NEED_FEATURES = {
-    "FusionEnvelope",
-    "FusionEnvelope.evaluate",
-    "FusionEnvelope.advance",
-    "weighted_roots",
-    "project_on_transport",
-}
+NEED_FEATURES = {"weighted_roots", "project_on_transport"}
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of NumPy, on spoilt values
 every_call = pytest.mark.parametrize("name", CALLS)

@@ -12,7 +12,7 @@ from groupmtl._selection.scales import Scales, ridge_fit
 from groupmtl._selection.search import Ladder
 from groupmtl._support.parameters import Params, check_strength, is_auto
 from groupmtl._support.typing import Floats
-from groupmtl.baselines._objective import Objective
+from groupmtl.baselines._objective import Objective, Proximal
 
 # A fit that is only compared stops here, converged or not.
 _SEARCH_STEPS = 100
@@ -46,7 +46,7 @@ class Baseline(Sharing):
     @abstractmethod
     def _objective(
         self, problem: Problem, params: Params, point: Floats, state: dict[str, Floats]
-    ) -> Objective:
+    ) -> Objective | Proximal:
         """At its start: an earlier solution's point and state, or single-task fits and no state."""
 
     def _check_params(self) -> None:

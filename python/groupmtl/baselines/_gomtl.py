@@ -18,7 +18,7 @@ from groupmtl._support.parameters import Params, Strength
 from groupmtl._support.typing import Floats
 from groupmtl.baselines._baseline import Baseline, Pilot, path
 from groupmtl.baselines._factored import FactoredObjective
-from groupmtl.baselines._multipliers import Envelope, Multipliers, soft_threshold
+from groupmtl.baselines._multipliers import Envelope, Multipliers
 from groupmtl.baselines._objective import Objective
 
 
@@ -32,9 +32,7 @@ class _Objective(Multipliers, FactoredObjective):
         scale = np.cbrt(np.divide(mu * sums, 2 * lam * lengths, out=np.ones(len(sums)), where=alive))
         basis, codes = basis * scale[:, None], codes / scale
         super().__init__(problem, point, basis, codes, 2 * lam)
-        self._lasso = Envelope(
-            soft_threshold(mu), np.zeros_like(codes), 2 * mu / (np.abs(codes).mean() or 1.0), True
-        )
+        self._lasso = Envelope(mu, np.zeros_like(codes), 2 * mu / (np.abs(codes).mean() or 1.0), True)
         self.envelopes = [self._lasso]
 
     def code_penalty(self, codes: Floats) -> tuple[float, Floats]:

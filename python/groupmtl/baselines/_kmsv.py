@@ -15,11 +15,11 @@ from groupmtl._estimator.predicting import Classifier, Regressor
 from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
+from groupmtl._support.native import core
 from groupmtl._support.parameters import Params, Strength
 from groupmtl._support.typing import Floats
 from groupmtl.baselines._baseline import Baseline, Pilot, path
-from groupmtl.baselines._objective import Objective
-from groupmtl.baselines._spectral import SpectralObjective
+from groupmtl.baselines._objective import Proximal
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -50,11 +50,9 @@ class KMSV(Baseline):
 
     def _objective(
         self, problem: Problem, params: Params, point: Floats, state: dict[str, Floats]
-    ) -> Objective:
-        def rule(values: Floats, rho: float) -> tuple[Floats, float]:
-            return values * (np.arange(len(values)) >= min(params["n_small"], len(values) - 1)), 0.0
-
-        return SpectralObjective(problem, point, rule, 2 * params["lam"])
+    ) -> Proximal:
+        count = int(min(params["n_small"], problem.n_tasks))
+        return Proximal(core.solve_low_rank, problem, point, count, 2 * params["lam"])
 
 
 @public

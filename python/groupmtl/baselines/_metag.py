@@ -8,9 +8,6 @@ that level alone is solved for.
 
 from dataclasses import dataclass
 
-import numpy as np
-from scipy.spatial.distance import pdist
-
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
 from groupmtl._estimator.registry import public
@@ -20,43 +17,9 @@ from groupmtl._support.native import core
 from groupmtl._support.parameters import Params, Strength, check_count, check_number
 from groupmtl._support.typing import Floats
 from groupmtl.baselines._baseline import Baseline, Pilot, path
-from groupmtl.baselines._multipliers import Multipliers, first_multiplier
-from groupmtl.baselines._objective import (
-    Evaluation,
-    Metric,
-    Objective,
-    PointObjective,
-    ridge_metric,
-    squared_norm,
-)
+from groupmtl.baselines._objective import Proximal
 
 _LEVEL_RATIO = 1.2
-
-
-class _Objective(Multipliers, PointObjective):
-    def __init__(self, problem: Problem, point: Floats, lam: float, eps: float) -> None:
-        super().__init__(problem, point)
-        rho = first_multiplier(problem, point)[1] / problem.n_tasks
-        self._fusion = core.FusionEnvelope(problem.n_features, problem.n_tasks, lam, rho)
-        self._lam, self._eps = lam, eps
-
-    def penalty(self, W: Floats, own: list[Floats]) -> Evaluation:
-        value, self._gradient, self._stiffness = self._fusion.evaluate(W)
-        return value + self._eps / 2 * squared_norm(W), [self._gradient + self._eps * W]
-
-    def metric(self, shaped: bool) -> Metric:
-        return ridge_metric(self._stiffness + self._eps)
-
-    def advance(self, growth: float) -> None:
-        self._fusion.advance(self.parts[0][:-1, :-1], growth)
-
-    def result(self) -> tuple[Floats, dict[str, Floats]]:
-        return self.parts[0], {}
-
-    def values(self, point: Floats) -> tuple[float, float]:
-        W = point[:-1, :-1]
-        smooth = self.loss(point)[0] + self._eps / 2 * squared_norm(W)
-        return smooth + self._lam * pdist(W).sum(), smooth + float(np.vdot(self._gradient, W))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -96,8 +59,8 @@ class MeTaG(Baseline):
 
     def _objective(
         self, problem: Problem, params: Params, point: Floats, state: dict[str, Floats]
-    ) -> Objective:
-        return _Objective(problem, point, params["lam"] * self._discount, self.eps)
+    ) -> Proximal:
+        return Proximal(core.solve_fusion, problem, point, params["lam"] * self._discount, self.eps)
 
 
 @public

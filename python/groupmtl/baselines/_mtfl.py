@@ -5,18 +5,16 @@ sum_t loss_t(w_t) + lam |W|_*²
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from groupmtl._data.problem import Problem
 from groupmtl._estimator.predicting import Classifier, Regressor
 from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
+from groupmtl._support.native import core
 from groupmtl._support.parameters import Params, Strength
 from groupmtl._support.typing import Floats
 from groupmtl.baselines._baseline import Baseline, Pilot, path
-from groupmtl.baselines._objective import Objective
-from groupmtl.baselines._spectral import SpectralObjective
+from groupmtl.baselines._objective import Proximal
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -40,16 +38,8 @@ class MTFL(Baseline):
 
     def _objective(
         self, problem: Problem, params: Params, point: Floats, state: dict[str, Floats]
-    ) -> Objective:
-        def rule(values: Floats, rho: float) -> tuple[Floats, float]:
-            # The threshold is 2 lam / rho times the sum kept. A wrong guess of how many only lowers it.
-            descending = values[::-1]
-            counts = np.arange(1, len(values) + 1)
-            threshold = (descending.cumsum() / (counts + rho / (2 * params["lam"]))).max()
-            kept = np.maximum(values - threshold, 0)
-            return kept, params["lam"] * kept.sum() ** 2
-
-        return SpectralObjective(problem, point, rule)
+    ) -> Proximal:
+        return Proximal(core.solve_squared_trace_norm, problem, point, params["lam"])
 
 
 @public

@@ -1,12 +1,10 @@
-"""The method of multipliers, for penalties that have a proximal operator and no gradient.
+"""The method of multipliers, for norms of unknowns other than W: RMTL's two parts and GOMTL's codes.
 
-A term g(A) is replaced by its Moreau envelope at A + U / rho, which is smooth. L-BFGS minimises that, the
-envelope's gradient becomes the next multiplier U, and rho grows. Unlike proximal gradient, this keeps the
-per-task preconditioner, so collinear features cost nothing.
+It is the method of cpp/solvers/proximal.hpp, whose driver serves penalties on W itself. A norm of A is
+replaced by its Moreau envelope at A + U / rho, and the envelope's gradient becomes the next multiplier U.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
@@ -15,18 +13,7 @@ from groupmtl._support.typing import Floats
 from groupmtl.baselines._baseline import neutral_ridge
 from groupmtl.baselines._objective import Metric, Objective, ridge_metric, squared_norm
 
-# From lengths and rho, the lengths that the proximal operator keeps, and the penalty on those.
-Rule = Callable[[Floats, float], tuple[Floats, float]]
-
 _GROWTH = 2.5
-
-
-def soft_threshold(strength: float) -> Rule:
-    def rule(lengths: Floats, rho: float) -> tuple[Floats, float]:
-        kept = np.maximum(lengths - strength / rho, 0)
-        return kept, strength * kept.sum()
-
-    return rule
 
 
 def first_multiplier(problem: Problem, point: Floats) -> tuple[Floats, float]:
@@ -38,10 +25,10 @@ def first_multiplier(problem: Problem, point: Floats) -> tuple[Floats, float]:
 
 
 class Envelope:
-    """Of a penalty on the lengths of a matrix's rows, or with `entrywise` on its entries' sizes."""
+    """Of the summed lengths of a matrix's rows, or with `entrywise` of its entries' sizes."""
 
-    def __init__(self, rule: Rule, multiplier: Floats, rho: float, entrywise: bool = False) -> None:
-        self._rule, self._multiplier, self.rho, self._entrywise = rule, multiplier, rho, entrywise
+    def __init__(self, strength: float, multiplier: Floats, rho: float, entrywise: bool = False) -> None:
+        self._strength, self._multiplier, self.rho, self._entrywise = strength, multiplier, rho, entrywise
 
     def __call__(self, A: Floats) -> tuple[float, Floats]:
         shifted = A + self._multiplier / self.rho
@@ -55,14 +42,15 @@ class Envelope:
         return shifted * self._shares(lengths)
 
     def _shares(self, lengths: Floats) -> Floats:
-        kept, self.penalty = self._rule(lengths, self.rho)
+        kept = np.maximum(lengths - self._strength / self.rho, 0)
+        self.penalty = self._strength * float(kept.sum())
         shares = kept / np.maximum(lengths, 1e-300)
         self.curvatures = self.rho * (1 - shares)
         return shares
 
     def linearized(self) -> float:
         """The term's part in the Lagrangian, at the last argument and the next multiplier."""
-        return self.penalty + float(np.vdot(self._gradient, self._argument - self.nearest))
+        return float(np.vdot(self._gradient, self._argument))
 
     def advance(self, growth: float) -> None:
         self._multiplier = self._gradient
@@ -70,7 +58,7 @@ class Envelope:
 
 
 class SpectralEnvelope(Envelope):
-    """Of a penalty on singular values, which the rule gets in ascending order."""
+    """Of the trace norm."""
 
     def _shrink(self, shifted: Floats) -> Floats:
         self._shifted, self._on_features = shifted, shifted.shape[1] <= shifted.shape[0]
@@ -80,8 +68,8 @@ class SpectralEnvelope(Envelope):
         nearest = tall @ ((self._basis * self._shares(self._values)) @ self._basis.T)
         return nearest if self._on_features else nearest.T
 
-    def metric(self, shaped: bool, ridge: float = 0.0) -> Metric:
-        n_tasks, weights = len(self._shifted), np.maximum(self.curvatures + ridge, 1e-300)
+    def metric(self, shaped: bool) -> Metric:
+        n_tasks, weights = len(self._shifted), np.maximum(self.curvatures, 1e-300)
         if not shaped:
             return ridge_metric(np.full(n_tasks, np.exp(np.log(weights).mean())))
         # Directions that W does not reach cost about as much as its weakest.

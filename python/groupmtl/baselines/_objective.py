@@ -4,7 +4,9 @@ Here W is as a point holds it, tasks × features: the transpose of the papers' W
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +33,19 @@ def ridge_metric(ridge: Floats) -> Metric:
 def floored(curvatures: Floats) -> Floats:
     """Safe to divide by."""
     return np.maximum(curvatures, 1e-10 * curvatures.max() or 1.0)
+
+
+class Proximal:
+    """The problem plus a penalty on W that has a prox in the core, whose driver does the whole solve."""
+
+    def __init__(
+        self, driver: Callable[..., Any], problem: Problem, point: Floats, *strengths: float
+    ) -> None:
+        self._driver = partial(driver, problem.native, point, *strengths)
+
+    def solve(self, tol: float, max_iter: int) -> Solution:
+        (point, history, converged), _, steps = self._driver(tol, max_iter)
+        return Solution(point, history, converged, steps)
 
 
 class Objective(ABC):

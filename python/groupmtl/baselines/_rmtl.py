@@ -21,7 +21,6 @@ from groupmtl.baselines._multipliers import (
     Multipliers,
     SpectralEnvelope,
     first_multiplier,
-    soft_threshold,
     with_deviations,
 )
 from groupmtl.baselines._objective import Evaluation, Metric, Objective, PointObjective
@@ -33,8 +32,8 @@ class _Objective(Multipliers, PointObjective):
     def __init__(self, problem: Problem, point: Floats, outliers: Floats, lam: float, gamma: float) -> None:
         super().__init__(problem, point, outliers)
         pull, rho = first_multiplier(problem, point)
-        self._low_rank = SpectralEnvelope(soft_threshold(lam), pull, rho)
-        self._sparse = Envelope(soft_threshold(gamma), pull, rho)
+        self._low_rank = SpectralEnvelope(lam, pull, rho)
+        self._sparse = Envelope(gamma, pull, rho)
         self.envelopes = [self._low_rank, self._sparse]
 
     def penalty(self, W: Floats, own: list[Floats]) -> Evaluation:
