@@ -269,6 +269,11 @@ def test_holes_are_filled_from_all_partitions(as_objects):
     assert_allclose(model.predict(parts[FEATURES]).compute(), expected.predict(frame[FEATURES]))
 
 
+def test_no_feature_but_the_task():
+    model, expected = (ridge().fit(frame[["id"]], frame["y"]) for frame in (lazy(FRAME), FRAME))
+    assert_same_fit(model, expected)
+
+
 def test_a_float32_column_that_is_constant_up_to_rounding():
     frame = FRAME.assign(b=np.float32(1) + np.finfo(np.float32).eps * (FRAME["b"] % 2).astype(np.float32))
     assert not fit(ridge(), lazy(frame)).coef_[:, 1].any()

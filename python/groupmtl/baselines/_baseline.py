@@ -10,6 +10,7 @@ from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Sharing
 from groupmtl._selection.scales import Scales, ridge_fit
 from groupmtl._selection.search import Ladder
+from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, check_strength, is_auto
 from groupmtl._support.typing import Floats
 from groupmtl.baselines._objective import Objective, Proximal
@@ -62,6 +63,8 @@ class Baseline(Sharing):
 
     def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         max_iter = self.max_iter if final else min(self.max_iter, _SEARCH_STEPS)
+        if not problem.n_features:  # there are no slopes to penalise, so all the methods are one
+            return solve_ridge(problem, 1.0, None, self._tolerance(final), max_iter)
         if start is None or any(start.state[name] != params[name] for name in self._counts):
             point, state = ridge_fit(problem, neutral_ridge(problem)), {}
         else:
@@ -89,7 +92,7 @@ class Pilot(NamedTuple):
     @classmethod
     def of(cls, scales: Scales) -> "Pilot":
         first = scales.problems[0]
-        side = min(first.n_tasks, first.n_features)
+        side = max(min(first.n_tasks, first.n_features), 1)
         norm = float(np.linalg.norm(scales.spectrum(scales.ridge)[0])) / len(scales.problems) ** 0.5
         return cls(scales.ridge, norm / side**0.5, norm / first.n_tasks**0.5, first.n_tasks, side)
 
