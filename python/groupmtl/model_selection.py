@@ -14,7 +14,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_random_state, check_scalar, indexable
 
 from groupmtl._data.folds import assign_folds, assign_matches, cells, order_within, ranks_within
-from groupmtl._data.trials import fingerprints, match_classes, number_points
+from groupmtl._data.matching import fingerprints, match_classes, number_points
 from groupmtl._input.columns import Coded, Column, as_column, factorize, listing, take_rows
 from groupmtl._input.table import Table
 from groupmtl._input.task_ids import ids_from, ids_in_column

@@ -42,6 +42,11 @@ def test_numbered_names_are_labels(pattern):
         read(column(pattern, NUMBERS - 9))
 
 
+def test_amounts_among_mostly_placeholders():
+    with pytest.warns(UserWarning, match="'odd'.*amounts or dates"):
+        read(pd.concat([column("{}", NUMBERS), column("n/a", range(200))]))
+
+
 def test_a_few_doses_are_labels():
     with warnings.catch_warnings(action="error"):
         read(column("{} mg", NUMBERS % 4 * 10))

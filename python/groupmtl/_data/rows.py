@@ -8,8 +8,9 @@ from scipy import sparse
 from groupmtl._data.blocks import BLOCKS_PER_FOLD, BlockData
 from groupmtl._data.dataset import Dataset, Fold
 from groupmtl._data.features import Features, as_compressed, as_dense, choose_origin, is_compressed
-from groupmtl._data.folds import Rng, assign_folds, assign_matches, draw_within
-from groupmtl._data.trials import deal_trials, draw_trials, fingerprints, match_classes, number_points
+from groupmtl._data.folds import Rng
+from groupmtl._data.matching import fingerprints, match_classes, number_points
+from groupmtl._data.sampling import ByMatch, ByObservation, ByTrial, Sample, Sampling, deal_rows
 from groupmtl._families import Family
 from groupmtl._input import Observations
 from groupmtl._support.native import core
@@ -39,9 +40,7 @@ class RowData(Dataset):
     offset: Floats | None = None  # a known part of the margin, such as the log exposure
     factors: tuple[Ints, ...] = ()  # codes into the levels of each of the schema's factors
     n_levels: tuple[int, ...] = ()  # the schema's numbers of those; a code beyond them is an unseen level
-    # How weighted classes are split: see trials.py. At most one of the two is set.
-    match: Ints | None = None
-    counts_trials: bool = False
+    sampling: Sampling = ByObservation()  # noqa: RUF009 (it is immutable)
     is_whole: bool = False
 
     def __post_init__(self) -> None:
@@ -89,19 +88,19 @@ class RowData(Dataset):
             is_whole=True,
         )
         # Under equal weights the rows are trials already.
-        return data._with_matches() if family.has_labels and weight is not None and np.ptp(weight) else data
+        if family.has_labels and weight is not None and np.ptp(weight):
+            data.sampling = data._sampling_of_weighted_classes(weight)
+        return data
 
-    def _with_matches(self) -> "RowData":
-        assert self.weight is not None
+    def _sampling_of_weighted_classes(self, weight: Floats) -> Sampling:
         matrix = self.features.matrix
         hashes = fingerprints(as_compressed(matrix) if is_compressed(matrix) else matrix)
         keys = [hashes[self.rows], *self.factors, *([] if self.offset is None else [self.offset])]
-        match, is_table = match_classes(number_points(self.task, keys), self._labels)
-        is_whole_number = np.array_equal(self.weight, np.round(self.weight)) and self.weight.sum() < 2**53
-        if is_table and is_whole_number:
-            return replace(self, counts_trials=True)
+        match, is_table = match_classes(number_points(self.task, keys), self.target.astype(np.int32))
+        if is_table and np.array_equal(weight, np.round(weight)) and weight.sum() < 2**53:
+            return ByTrial()
         # The cells of one row of a two-dimensional y stay together unless there is good reason.
-        return replace(self, match=match) if is_table or not self.wide else self
+        return ByObservation() if match is None or (self.wide and not is_table) else ByMatch(match)
 
     @classmethod
     def pool(cls, train: "RowData", held_out: "RowData") -> tuple["RowData", "RowData"]:
@@ -138,8 +137,9 @@ class RowData(Dataset):
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
 
     @property
-    def _labels(self) -> Ints:
-        return self.target.astype(np.int32)
+    def _sample(self) -> Sample:
+        label = self.target.astype(np.int32) if self.family.has_labels else None
+        return Sample(self.task, label, self.weight, self.rows, self.wide)
 
     def dense_rows(
         self, observations: slice | np.ndarray = slice(None), columns: Ints | None = None
@@ -203,18 +203,18 @@ class RowData(Dataset):
         return np.array([term.margins(self._from_origin(coef)) for term, coef in pairs]) + self.target_origin
 
     def reweighted(self, times: np.ndarray) -> "RowData":
-        """The observations with a positive entry, their weights multiplied by it. A mask selects."""
-        kept = np.flatnonzero(times)
-        weight = None if self.weight is None else self.weight[kept]
+        """The observations with a positive entry, their weights multiplied by that whole number. A mask
+        selects."""
         if times.dtype != bool:
-            weight = times[kept] * (1.0 if weight is None else weight)
-        return self._subset(kept, weight, self.counts_trials and times.dtype.kind != "f")
+            return self._with_weights(times * (1.0 if self.weight is None else self.weight))
+        kept = np.flatnonzero(times)
+        return self._subset(kept, None if self.weight is None else self.weight[kept])
 
-    def _with_counts(self, counts: Floats) -> "RowData":
-        kept = np.flatnonzero(counts)
-        return self._subset(kept, counts[kept], counts_trials=True)
+    def _with_weights(self, weight: np.ndarray) -> "RowData":
+        kept = np.flatnonzero(weight)
+        return self._subset(kept, weight[kept].astype(np.float64, copy=False))
 
-    def _subset(self, kept: Ints, weight: Floats | None, counts_trials: bool) -> "RowData":
+    def _subset(self, kept: Ints, weight: Floats | None) -> "RowData":
         return replace(
             self,
             rows=self.rows[kept],
@@ -223,15 +223,15 @@ class RowData(Dataset):
             weight=weight,
             offset=None if self.offset is None else self.offset[kept],
             factors=tuple(codes[kept] for codes in self.factors),
-            match=None if self.match is None else self.match[kept],
-            counts_trials=counts_trials,
+            sampling=self.sampling.subset(kept),
             is_whole=False,
         )
 
     def own_weights(self, rows: Ints) -> Floats | None:
         """Where this fold holds only a share of the given rows of X, their weights in it, shaped like y. They
         must be sorted, and include all of its own."""
-        if self.is_whole or not (self.counts_trials or (self.wide and self.match is not None)):
+        parts_rows = isinstance(self.sampling, (ByTrial, ByMatch) if self.wide else ByTrial)
+        if self.is_whole or not parts_rows:
             return None
         weights = np.zeros((len(rows), self.n_tasks if self.wide else 1))
         weights[np.searchsorted(rows, self.rows), self.task if self.wide else 0] = self.weight
@@ -242,27 +242,13 @@ class RowData(Dataset):
         times = np.bincount(rows, minlength=self.features.matrix.shape[0])[self.rows]
         return self.reweighted(times > 0 if times.max() <= 1 else times)
 
-    def _deal(self, n_folds: int, rng: Rng, within_tasks: bool) -> Ints:
-        """Each observation's fold. Rows are dealt in their order in X, so the folds are TaskKFold's."""
-        n_rows = self.features.matrix.shape[0]
-        task, strata = np.full(n_rows, -1, dtype=np.int32), None
-        task[self.rows] = self.task if within_tasks else 0
-        present = task >= 0
-        if self.family.has_labels and not self.wide:
-            strata = np.zeros(n_rows, dtype=np.int32)
-            strata[self.rows] = self._labels
-            strata = strata[present]
-        dealt = assign_folds(task[present], n_folds, rng, strata)
-        folds = np.empty(n_rows, dtype=dealt.dtype)
-        folds[present] = dealt
-        return folds[self.rows]
-
     def _as_blocks(self, n_folds: int, rng: Rng) -> BlockData | None:
         """Large regression data as Gram blocks, reduced once."""
         n_blocks = n_folds * BLOCKS_PER_FOLD
         is_due = self._blocks is None and len(self.rows) >= _MANY_ROWS and not self.factors
         if is_due and self._grams_fit(n_blocks, 0.15):
-            cells = np.maximum(self._deal(n_blocks, rng, not self.wide), 0).astype(np.int64) * self.n_tasks
+            cells = np.maximum(deal_rows(self._sample, n_blocks, rng, not self.wide), 0).astype(np.int64)
+            cells *= self.n_tasks
             cells += self.task
             order, starts = core.sort_by_key(cells, n_blocks * self.n_tasks)
             del cells
@@ -278,49 +264,18 @@ class RowData(Dataset):
 
     def row_folds(self, n_folds: int, rng: Rng) -> list[Fold]:
         """Folds that keep their rows, however many there are."""
-        if self.counts_trials:
-            return self._trial_folds(n_folds, rng)
-        # Where no task has anything to spare, whole tasks are held out.
-        if self.match is None:
-            folds = self._deal(n_folds, rng, within_tasks=not self.wide and np.diff(self.starts).max() > 1)
-        elif (folds := assign_matches(self.task, self._labels, self.match, n_folds, rng)).max() < 0:
-            folds = assign_matches(0 * self.task, self._labels, self.match, n_folds, rng)
-        return [self._holding_out(folds == fold) for fold in range(folds.max() + 1)]
+        return [self._holding_out(held) for held in self.sampling.folds(self._sample, n_folds, rng)]
 
     def _holding_out(self, held: np.ndarray) -> Fold:
-        return Fold(self.reweighted(~held), self.reweighted(held))
-
-    def _trial_folds(self, n_folds: int, rng: Rng) -> list[Fold]:
-        """Dealt in their order in X, so that these are the folds of the same trials given row by row."""
+        if held.dtype == bool:
+            return Fold(self.reweighted(~held), self.reweighted(held))
         assert self.weight is not None
-        order = np.argsort(self.rows, kind="stable")
-        back = np.argsort(order)
-        shares = deal_trials(self.task[order], self._labels[order], self.weight[order], n_folds, rng)
-        return [
-            Fold(self._with_counts(self.weight - each[back]), self._with_counts(each[back]))
-            for each in shares
-        ]
+        return Fold(self._with_weights(self.weight - held), self._with_weights(held))
 
     def halves(self, rng: Rng) -> Fold:
-        if blocks := self._as_blocks(5, rng):
-            return blocks.halves(rng)
-        if self.counts_trials:
-            assert self.weight is not None
-            held = (deal_trials(self.task, self._labels, self.weight, 2, rng) or [0 * self.weight])[-1]
-            return Fold(self._with_counts(self.weight - held), self._with_counts(held))
-        if self.match is not None:
-            return self._holding_out(assign_matches(self.task, self._labels, self.match, 2, rng) == 1)
-        return self._holding_out(
-            assign_folds(self.task, 2, rng, self._labels if self.family.has_labels else None) == 1
-        )
+        blocks = self._as_blocks(5, rng)
+        return blocks.halves(rng) if blocks else self._holding_out(self.sampling.half(self._sample, rng))
 
     def resample(self, rng: Rng) -> Dataset:
-        if blocks := self._as_blocks(5, rng):
-            return blocks.resample(rng)
-        if self.counts_trials:
-            assert self.weight is not None
-            return self._with_counts(draw_trials(self.starts, self.weight, rng))
-        if self.match is None:
-            return self.reweighted(draw_within(self.task, rng))
-        _, first, place = np.unique(self.match, return_index=True, return_inverse=True)
-        return self.reweighted(draw_within(self.task[first], rng)[place])
+        blocks = self._as_blocks(5, rng)
+        return blocks.resample(rng) if blocks else self._with_weights(self.sampling.draw(self._sample, rng))

@@ -165,6 +165,11 @@ def _factorize_objects(items: Iterable[Any], count: int) -> Coded:
 def _sorted(distinct: list[Any], codes: Ints) -> Coded:
     """Renumber codes so that the values are sorted, whatever order the container kept them in. Spellings of
     one instant or duration become one value."""
+    rank = np.full(len(distinct) + 1, -1, dtype=np.int32)  # the spare entry keeps a code of -1
+    if set(map(type, distinct)) == {str}:  # the usual ids, of which there may be very many
+        places = sorted(range(len(distinct)), key=distinct.__getitem__)
+        rank[places] = np.arange(len(places))
+        return Coded(objects(distinct)[places], rank[codes])
     present = [at for at, value in enumerate(distinct) if not is_missing(value)]
     values = [_plain(distinct[at]) for at in present]
     keys = identities(values)
@@ -174,7 +179,6 @@ def _sorted(distinct: list[Any], codes: Ints) -> Coded:
     except TypeError:  # numbers beside text
         order = sorted(value_of, key=lambda key: repr(value_of[key]))
     rank_of = dict(zip(order, itertools.count()))
-    rank = np.full(len(distinct) + 1, -1, dtype=np.int32)  # the spare entry keeps a code of -1
     rank[present] = [rank_of[key] for key in keys]
     return Coded(typed([value_of[key] for key in order]), rank[codes])
 

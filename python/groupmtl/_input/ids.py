@@ -15,7 +15,7 @@ from groupmtl._input.columns import Coded, Column, factorize, identities, listin
 from groupmtl._input.times import INSTANTS, as_numpy_time, in_common_unit
 from groupmtl._support.typing import Ints
 
-_SHOWN_SETS = 3
+_SHOWN_SETS = 20
 
 
 class Ids:
@@ -111,7 +111,7 @@ def _check_whole(ids: np.ndarray, source: str, kind: str) -> None:
 
 def warn_of_look_alikes(values: np.ndarray, what: str) -> None:
     """Among distinct values. Only the user knows whether they mean the same, so they are never merged."""
-    if values.dtype.kind in "OUST":
+    if values.dtype.kind in "OUST" and len(set(map(_look, values.tolist()))) < len(values):
         _warn_of(_group_by_look(values.tolist()).values(), what)
 
 

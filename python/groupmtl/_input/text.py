@@ -53,7 +53,10 @@ def check_levels(values: np.ndarray, counts: Ints, categorical: bool, source: st
     warn_of_look_alikes(values, f"levels of {source}")
     if not categorical:
         amounts = _amounts([str(value) for value in values])
-        if amounts.sum() > _FEW_AMOUNTS and 2 * counts[amounts].sum() > counts.sum():
+        # Most rows, or else most values: a placeholder such as "-" may fill the rest.
+        if amounts.sum() > _FEW_AMOUNTS and (
+            2 * counts[amounts].sum() > counts.sum() or amounts.mean() > 0.5
+        ):
             warnings.warn(
                 f"The text in {source} looks like amounts or dates ({listing(values[amounts], 3)}), but is "
                 f"read as {len(values)} unrelated labels. Convert the column to numbers, or to a categorical "

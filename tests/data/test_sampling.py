@@ -44,9 +44,11 @@ def splits(data):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("trials", [3, 40])
-def test_counts_get_the_folds_of_their_trials_row_by_row(trials, form):
-    X, y, weight, task = table_of_counts(trials)
+@pytest.mark.parametrize(("trials", "batches"), [(3, 1), (40, 1), (40, 3)])
+def test_counts_get_the_folds_of_their_trials_row_by_row(trials, batches, form):
+    tables = [table_of_counts(trials, seed=seed) for seed in range(batches)]
+    shuffled = np.random.default_rng(0).permutation(96 * batches)
+    X, y, weight, task = (np.concatenate(each)[shuffled] for each in zip(*tables, strict=True))
     row = np.repeat(np.arange(len(y)), weight)
     counted, listed = rows_of(form(X), y, weight, task), rows_of(X[row], y[row], None, task[row])
     for ours, theirs in zip(splits(counted), splits(listed), strict=True):
@@ -93,6 +95,10 @@ def measurements(kind):
     X, y, task = rng.normal(size=(200, 2)), rng.integers(2, size=200), np.arange(200) % 4
     if kind == "few values":
         X = np.round(X)
+    if kind == "two values":
+        X = (X[:, :1] > 0) * 1.0
+    if kind == "each point twice":
+        X[:100] = X[100:]
     if kind == "a few conflicts":
         X[:12], y[:12] = X[12:24], 1 - y[12:24]
     if kind == "regression":
@@ -100,7 +106,9 @@ def measurements(kind):
     return X, y, rng.integers(5, 50, size=200), task
 
 
-@pytest.mark.parametrize("kind", ["distinct", "few values", "a few conflicts", "regression"])
+@pytest.mark.parametrize(
+    "kind", ["distinct", "few values", "two values", "each point twice", "a few conflicts", "regression"]
+)
 def test_a_weighted_measurement_is_on_one_side(kind):
     X, y, weight, task = measurements(kind)
     for train, test in splits(rows_of(X, y, weight, task, classify=kind != "regression")):
@@ -109,13 +117,9 @@ def test_a_weighted_measurement_is_on_one_side(kind):
         assert train.task_rows.all()
 
 
-@pytest.mark.parametrize("kind", ["shares", "two batches"])
-def test_other_pairs_stay_together(kind):
+def test_shares_stay_in_pairs():
     X, y, weight, task = table_of_counts()
-    if kind == "shares":
-        weight = weight / 40
-    else:
-        X, y, weight, task = (np.concatenate([each, each]) for each in (X, y, weight, task))
+    weight = weight / 40
     data = rows_of(X, y, weight, task)
     for part in [*(part for fold in splits(data) for part in fold), data.resample(np.random.RandomState(0))]:
         times = (weights(part) / weight).reshape(-1, 2, 48)
