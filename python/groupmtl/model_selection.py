@@ -113,7 +113,9 @@ class TaskTimeSeriesSplit(_TaskSplitter):
         earliest = moment == in_order[begins][task]
         for remaining in range(self.n_splits, 0, -1):
             start = ends - remaining * step
-            train = before(start - self.gap)
+            # Rows that tie with the first test row are tested too, so the gap lies before them all.
+            first_tested = np.searchsorted(in_order, in_order[np.maximum(start, begins)])
+            train = before(first_tested - self.gap)
             has_past = np.bincount(task, weights=train) > 0
             test = before(start + step) & ~before(start) & has_past[task]
             if not test.any():

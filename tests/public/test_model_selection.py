@@ -3,7 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import Ridge
@@ -65,6 +65,7 @@ def test_time_series_split_is_scikit_learns_within_each_task(gap):
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(rows=st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6)), max_size=40), gap=st.integers(0, 2))
+@example(rows=[(0, 0), (0, 1), (0, 1)], gap=1)
 def test_time_series_split_never_trains_on_a_tasks_present_or_future(rows, gap):
     task, day = np.array(rows + [(9, day) for day in range(12)]).T
     frame = pd.DataFrame({"id": task, "when": pd.to_datetime(day, unit="D")})
