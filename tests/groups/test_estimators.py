@@ -53,8 +53,8 @@ def test_subspaces_in_any_units(name, planted):
     assert adjusted_rand_score(planted.groups, model.task_groups()) > 0.8
     assert [len(set(model.task_groups(k))) for k in (1, 2, 5, 20, 30)] == [1, 2, 5, 20, 30]
     affinity, together = model.task_affinity(), planted.groups == planted.groups[:, None]
-    np.testing.assert_array_equal(affinity, affinity.T)
-    assert 0 <= affinity.min() < affinity.max() <= 1
+    # It is made symmetric and clipped to [0, 1], which must change no more than rounding.
+    np.testing.assert_allclose(affinity, model._structure.affinity(), atol=1e-12)
     assert affinity[together].mean() > 2 * affinity[~together].mean()
 
 
@@ -76,6 +76,31 @@ def test_a_task_and_its_negative_belong_together(name):
     coef, truth = two_clusters()
     model = fitted(regressor(name, share_mean=False), rows_for(coef * np.resize([1, -1], 20)[:, None]))
     np.testing.assert_array_equal(model.task_groups(), truth)
+
+
+def levels_only(levels, n_rows=30):
+    X, y, task = rows_for(np.ones((len(levels), 2)), n_rows)
+    return fitted(regressor("Hierarchical", varying=[]), (X, y + levels[task], task))
+
+
+@pytest.mark.parametrize("odd_level", [-3.0, 0.0, 3.0])
+def test_one_group_of_intercepts_is_all_alike(odd_level):
+    levels = np.append(odd_level, np.random.default_rng(0).normal(size=19))
+    model = levels_only(levels, np.append(2000, np.full(19, 10)))
+    assert not model.task_groups().any()
+    np.testing.assert_array_equal(model.task_affinity(), 1)
+
+
+@pytest.mark.parametrize(("origin", "sign"), [(0, 1), (-6, 1), (100, -1)])
+def test_the_affinity_of_intercepts_shows_their_groups(origin, sign):
+    truth = np.arange(45) % 3
+    levels = 6 * truth + 0.3 * np.random.default_rng(0).normal(size=45)
+    levels[2] += 12  # a stray, which joins the nearest group
+    model = levels_only(origin + sign * levels)
+    affinity = model.task_affinity()
+    np.testing.assert_array_equal(model.task_groups(), truth)
+    np.testing.assert_array_equal(affinity > 0.5, truth == truth[:, None])
+    assert affinity[0, 1] > affinity[0, 5]
 
 
 def test_htemtl_affinity_is_the_papers(planted):

@@ -1,15 +1,19 @@
 """Grouping on planted coefficients, without a model in between."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.special import factorial
 from scipy.stats import multinomial
 from sklearn.metrics import adjusted_rand_score
 
-from groupmtl._groups.centres import _chance_of_split
+from groupmtl._groups.centres import _chance_of_split, _squared_distance_to_hull
+from groupmtl._groups.geometry import _cut, k_means, renumber
 from groupmtl._groups.partition import TaskCloud
+from groupmtl._groups.subspaces import _fourth_power_by_factors, _fourth_power_by_graph
 
 
 def subspaces(rng, ranks, sizes, n_features=20, noise=0.05):
@@ -59,6 +63,9 @@ STRUCTURED = {
     "tasks and their negatives": with_negatives,
 }
 UNSTRUCTURED = {
+    "one subspace, half of it noisy": lambda rng: subspaces(
+        rng, (3,), (120,), 12, np.resize([1, 0.05], (120, 1))
+    )[0],
     "blob": lambda rng: rng.normal(size=10) + 0.3 * rng.normal(size=(30, 10)),
     "long blob": lambda rng: rng.normal(size=10) + rng.normal(size=(60, 10)) * 0.5 ** np.arange(10),
     "noise": lambda rng: rng.normal(size=(20, 150)),
@@ -122,6 +129,49 @@ def test_chance_of_a_split_bounds_the_frequency_under_one_gaussian(sizes):
     clouds = rng.normal(size=(1000, n, 3)) * [5, 1, 0.2]
     chances = np.exp([_chance_of_split(np.split(each, np.cumsum(sizes)[:-1])) for each in clouds]) / ways
     assert 0 < np.mean(chances < 0.2) <= 0.2
+
+
+@given(st.integers(1, 8), st.integers(1, 5), st.integers(1, 3), st.integers(-20, 20), st.integers(0, 99))
+def test_the_distance_to_a_hull_of_dependent_corners_matches_cvxpy(n_corners, width, rank, power, seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.integers(-2, 3, (n_corners, rank)) @ rng.normal(size=(rank, width)) + rng.normal(size=width)
+    weights = cp.Variable(n_corners, nonneg=True)
+    least = cp.Problem(cp.Minimize(cp.sum_squares(weights @ corners)), [cp.sum(weights) == 1]).solve(
+        cp.CLARABEL
+    )
+    assert _squared_distance_to_hull(corners * 10.0**power) / 100.0**power == pytest.approx(least, abs=1e-6)
+
+
+@given(st.integers(12, 60), st.integers(1, 4), st.integers(0, 99))
+def test_both_ways_to_the_fourth_power_match_the_eigenvalues(n_tasks, width, seed):
+    points = np.random.default_rng(seed).normal(size=(n_tasks, width))
+    unit = points / np.linalg.norm(points, axis=1, keepdims=True)
+    points[0] = unit[0] = 0
+    graph = np.square(unit @ unit.T) * (1 - np.eye(n_tasks))
+    degree = graph.sum(axis=1) + 0.1 * graph.sum(axis=1).mean()
+    expected = np.sum(np.linalg.eigvalsh(graph / np.sqrt(np.outer(degree, degree))) ** 4)
+    assert _fourth_power_by_factors(np.stack([points, 3 * points])) == pytest.approx([expected] * 2, rel=1e-9)
+    assert _fourth_power_by_graph(points) == pytest.approx(expected, rel=1e-4)
+
+
+@given(st.integers(2, 40), st.integers(0, 99), st.data())
+def test_cuts_of_the_tree_are_scipy_s(n_distinct, seed, data):
+    rng = np.random.default_rng(seed)
+    # Squares give a deep tree, and repeats give merges of no height.
+    points = np.repeat(rng.exponential(size=(n_distinct, 2)) ** 2, rng.integers(1, 3, n_distinct), axis=0)
+    tree, count = linkage(points, "ward"), data.draw(st.integers(1, len(points) - 1))
+    if count < len(points) - 1:  # where older versions of SciPy give too few clusters
+        np.testing.assert_array_equal(_cut(tree, count), renumber(fcluster(tree, count, "maxclust")))
+    assert _cut(tree, count).max() + 1 == min(count, n_distinct)
+
+
+@pytest.mark.parametrize("size", [20, 2000])
+def test_k_means_finds_clusters_of_any_size_at_any_origin(size):
+    rng = np.random.default_rng(0)
+    points, truth = clusters(rng, rng.normal(size=(4, 6)), size, 0.1)
+    for origin in (0, 1e9):
+        coarse, exact = k_means(points + origin, range(2, 5, 2))
+        assert (len(set(coarse)), adjusted_rand_score(truth, exact)) == (2, 1)
 
 
 def test_refining_splits_given_groups_by_centre_only():

@@ -21,7 +21,11 @@ def test_answers_are_the_releases_even_after_saving_again(path, tmp_path):
     assert model.summary() == groupmtl.load(path).summary()
     found = answers_before_and_after_adding(model, CASES[path.stem]())
     for name, expected in np.load(path.with_suffix(".npz")).items():
-        if expected.dtype.kind == "f":
+        if (path.parent.name, path.stem) == ("0.1.0", "hierarchical-wide-labels") and "affinity" in name:
+            # Only its intercepts vary, in one group, and that release gave the lowest an affinity of 0.
+            assert not found[name.replace("affinity", "groups")].any()
+            assert_array_equal(found[name], np.ones_like(expected))
+        elif expected.dtype.kind == "f":
             # New tasks are fitted afresh, to a solver's tolerance.
             tolerance = 1e-5 if name.startswith("added") else 1e-9
             assert_allclose(found[name], expected, rtol=tolerance, atol=tolerance, err_msg=name)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from groupmtl._groups.centres import find_clusters, join_opposites
-from groupmtl._groups.geometry import group_means, k_means, principal_axes, renumber
+from groupmtl._groups.geometry import SAMPLE_SIZE, draw, group_means, k_means, principal_axes, renumber
 from groupmtl._groups.subspaces import (
     MOST_GROUPS,
     SIGNIFICANT,
@@ -21,9 +21,12 @@ from groupmtl._groups.subspaces import (
 )
 from groupmtl._support.typing import Floats, Ints
 
-_SAMPLE = 320
 _FEWEST_TASKS = 4  # two groups of two
-_ASSIGNMENT_AXES = 64
+_FEWEST_FOR_SUBSPACES = 8  # within a cluster: a test of fewer would overrule it by chance
+_ASSIGNMENT_AXES = 64  # a fifth of the sample, from which each group's covariance in them is estimated
+_ASSIGNMENT_FREEDOM = (
+    4  # tails so heavy that a long task joins the group of its direction, not the widest one
+)
 
 
 class TaskCloud:
@@ -44,7 +47,8 @@ class TaskCloud:
         self._points = points if points.size else np.zeros((len(points), 1))
         self._factor = factor if factor is not None and factor.any() else None
         # A task with few rows, both for its features and beside the others, is mostly noise and
-        # shrinkage. Such tasks resemble each other, so they join groups but do not found them.
+        # shrinkage. Such tasks resemble each other, so they join groups but do not found them. Few means
+        # under three for each feature, and under a quarter of the upper quartile, so some always found.
         founders = n_rows[: len(n_rows) - n_added]
         self._reliable = founders >= min(3 * n_features, np.quantile(founders, 0.75) / 4)
         self._rows_per_feature = n_rows / max(n_features, 1)
@@ -58,11 +62,12 @@ class TaskCloud:
         if n_groups is None:
             return self._extend(self._sample, self._found[0])
         if n_groups > len(self._sample) // 2:
-            sample = self._draw(np.arange(n), max(_SAMPLE, 2 * n_groups))
+            sample = draw(np.arange(n), max(SAMPLE_SIZE, 2 * n_groups))
             return self._extend(sample, k_means(self._points[sample], range(n_groups, n_groups + 1))[0])
         labels, by_centre = self._found
         if labels.max() + 1 != n_groups:
             counts = range(n_groups, n_groups + 1)
+            # The number is imposed, so half the usual evidence is enough to prefer subspaces.
             if by_centre or self._search.evidence < SIGNIFICANT / 2:
                 labels = k_means(self._points[self._sample], counts)[0]
             else:
@@ -111,6 +116,7 @@ class TaskCloud:
                 total += squared_cosines(embedding.points)
             return total / len(self._search.embeddings)
         centres = group_means(self._points[self._sample], self._clusters)
+        # Tasks of neighbouring clusters are this far apart in the mean square, and get e⁻².
         width = np.sort(cdist(centres, centres, "sqeuclidean"), axis=1)[:, 1].mean()
         width += 2 * np.square(self._points[self._sample] - centres[self._clusters]).sum(axis=1).mean()
         distance = cdist(self._points, self._points, "sqeuclidean")
@@ -118,13 +124,9 @@ class TaskCloud:
             np.minimum(distance, cdist(self._points, -self._points, "sqeuclidean"), out=distance)
         return np.exp(-2 * distance / width)
 
-    @staticmethod
-    def _draw(tasks: Ints, size: int) -> Ints:
-        return np.sort(np.random.default_rng(0).permutation(tasks)[:size])
-
     @cached_property
     def _sample(self) -> Ints:
-        return self._draw(np.flatnonzero(self._reliable), _SAMPLE)
+        return draw(np.flatnonzero(self._reliable), SAMPLE_SIZE)
 
     @cached_property
     def _search(self) -> SubspaceSearch:
@@ -144,7 +146,9 @@ class TaskCloud:
         points = self._points[self._sample]
         if self._clusters.any():
             members = [np.flatnonzero(self._clusters == c) for c in range(self._clusters.max() + 1)]
-            if not any(len(m) > 7 and _subspace_search(points, m).find().any() for m in members):
+            if not any(
+                len(m) >= _FEWEST_FOR_SUBSPACES and _subspace_search(points, m).find().any() for m in members
+            ):
                 return join_opposites(points, self._clusters)[self._clusters], True
         return self._split_by_centre(self._search.find()), False
 
@@ -153,7 +157,9 @@ class TaskCloud:
         for group in np.flatnonzero(np.bincount(labels) >= _FEWEST_TASKS):
             members = self._sample[labels == group]
             points = self._points[members]
-            clusters = find_clusters(points, self._rows_per_feature[members])
+            clusters = (
+                find_clusters(points, self._rows_per_feature[members]) if labels.any() else self._clusters
+            )
             refined[labels == group] += len(labels) * join_opposites(points, clusters)[clusters]
         return renumber(refined)
 
@@ -173,7 +179,9 @@ class TaskCloud:
             own = spread[labels == group]
             values, axes = np.linalg.eigh((own.T @ own + width * floor * np.eye(width)) / (len(own) + width))
             distance = np.square((points - centre) @ (axes / np.sqrt(values))).sum(axis=1)
-            cost = np.log(values).sum() + (width + 4) * np.log1p(distance / 4)
+            cost = np.log(values).sum() + (width + _ASSIGNMENT_FREEDOM) * np.log1p(
+                distance / _ASSIGNMENT_FREEDOM
+            )
             result[cost < best], best = group, np.minimum(cost, best)
         result[sample] = labels
         return result
@@ -184,6 +192,7 @@ def _subspace_search(points: Floats, sample: Ints, factor: Floats | None = None)
     rng = np.random.default_rng(0)
     embeddings = whitened_embeddings(points, sample, rng)
     mean = points[sample].mean(axis=0)
+    # It stands out at two standard errors, unless the deviations from it are only rounding.
     if len(sample) * mean @ mean > 4 * points[sample].var(axis=0).sum() > 1e-12 * mean @ mean:
         embeddings += whitened_embeddings(points - mean, sample, rng)
     if factor is not None:

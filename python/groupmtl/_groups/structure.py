@@ -3,9 +3,10 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from groupmtl._fitted import Model
-from groupmtl._groups.geometry import principal_axes, renumber
+from groupmtl._groups.geometry import group_means, principal_axes, renumber
 from groupmtl._groups.partition import TaskCloud
 from groupmtl._support.typing import Floats, Ints
 
@@ -13,6 +14,21 @@ from groupmtl._support.typing import Floats, Ints
 def task_points(slopes: Floats, spread: Floats) -> Floats:
     """One row per task from (classes, tasks, features), in effects per standard deviation of a feature."""
     return np.hstack(list(slopes * spread))
+
+
+def level_affinity(levels: Floats, labels: Ints) -> Floats:
+    """Over ½ within a group and under it across groups. Levels have no direction to compare, so the rest is a
+    Gaussian kernel as wide as the step between neighbouring groups. One group has no step, and is all 1."""
+    if not labels.any():
+        return np.ones((len(labels),) * 2)
+    centres = group_means(levels, labels)
+    step = np.sort(cdist(centres, centres, "sqeuclidean"), axis=1)[:, 1].mean()
+    affinity = cdist(levels, levels, "sqeuclidean")
+    affinity *= -2 / (step or 1.0)
+    np.exp(affinity, out=affinity)
+    affinity += labels == labels[:, None]
+    affinity /= 2
+    return affinity
 
 
 class ModelStructure:
@@ -39,6 +55,8 @@ class ModelStructure:
         return self._cloud.groups(n_groups)
 
     def affinity(self) -> Floats:
+        if self._levels is not None and not self.is_given:
+            return level_affinity(self._levels, self.groups(None))
         if self.theta is not None:
             # Where centres have overruled a learned θ, its affinity would not show the groups reported.
             labels = renumber(self.theta.argmax(axis=1))
@@ -86,16 +104,28 @@ class ModelStructure:
         return factors
 
     @cached_property
+    def _slopes(self) -> Floats:
+        return task_points(self._model.coefficients[:, :-1, :-1], self._model.spread)
+
+    @property
+    def _n_fitted(self) -> int:
+        return len(self._model.solutions[0].point) - 1
+
+    @cached_property
+    def _levels(self) -> Floats | None:
+        """The intercepts, if the tasks share all their slopes up to rounding. They count from the lowest, so
+        that no two are opposites."""
+        slopes = self._slopes[: self._n_fitted]
+        if np.ptp(slopes, axis=0).max(initial=0.0) > 1e-9 * np.abs(slopes).max(initial=0.0):
+            return None
+        levels = self._model.coefficients[:, :-1, -1].T
+        return levels - levels[: self._n_fitted].min(axis=0)
+
+    @cached_property
     def _cloud(self) -> TaskCloud:
-        model = self._model
-        points = task_points(model.coefficients[:, :-1, :-1], model.spread)
-        n_fitted = len(model.solutions[0].point) - 1
-        if np.ptp(points[:n_fitted], axis=0).max() <= 1e-9 * np.abs(points[:n_fitted]).max():
-            # The tasks share all their slopes. Levels count from the lowest, so that no two are opposites.
-            levels = model.coefficients[:, :-1, -1].T
-            points = levels - levels[:n_fitted].min(axis=0)
+        points = self._slopes if self._levels is None else self._levels
         factor = np.hstack(self._factors) if self._factors else None
-        return TaskCloud(points, model.task_rows, factor, len(points) - n_fitted)
+        return TaskCloud(points, self._model.task_rows, factor, len(points) - self._n_fitted)
 
 
 class ImposedStructure(ModelStructure):

@@ -19,6 +19,12 @@ _ALWAYS_APART, _NEVER_APART = 0.1, 0.5  # affinity across two groups over the af
 # One group lies in another's subspace if their tasks' squared products exceed this share of those within it.
 _NESTED = 0.6
 MOST_GROUPS = 20  # every count up to it costs a clustering, and leaves the sample fewer tasks in each group
+# Added to the spread of the null, so that groups must raise Σ λ⁴ by 5% however many tasks there are.
+_LEAST_SPREAD = 0.01
+# Rotations tried first. Their mean errs by half a deviation, so tasks that do not exceed it lack evidence.
+_FIRST_ROTATIONS = 4
+_DEGREE_BOOST = 0.1  # as a share of the mean degree: enough that no isolated pair counts as a group
+_PATIENCE = 4  # counts tried past the best: modularity rises to the true number, and then falls unevenly
 _MOST_AXES = 96  # a bound on the cost of the rotations, which is just above the ladder's highest rank, 86
 
 
@@ -34,20 +40,57 @@ def squared_cosines(points: Floats) -> Floats:
 
 
 def _graph(points: Floats) -> Floats:
-    return squared_cosines(points) * (1 - np.eye(points.shape[-2], dtype=points.dtype))
+    graph = squared_cosines(points)
+    tasks = np.arange(points.shape[-2])
+    graph[..., tasks, tasks] = 0
+    return graph
+
+
+def _boosted(degree: Floats) -> Floats:
+    return degree + _DEGREE_BOOST * degree.mean(axis=-1, keepdims=True)
 
 
 def _normalised(graph: Floats) -> Floats:
-    """D^-½ A D^-½, with degrees raised a little so that no isolated pair counts as a group."""
-    degree = graph.sum(axis=-1)
-    scale = (degree + 0.1 * degree.mean(axis=-1, keepdims=True) + 1e-20) ** -0.5
-    return graph * scale[..., None] * scale[..., None, :]
+    """D^-½ A D^-½, in place."""
+    scale = (_boosted(graph.sum(axis=-1)) + 1e-20) ** -0.5
+    graph *= scale[..., None]
+    graph *= scale[..., None, :]
+    return graph
 
 
 def _soft_count(points: Floats) -> Floats:
     """log Σ λ⁴ over the normalised graph's eigenvalues. Each group adds one eigenvalue near 1."""
+    n_tasks, width = points.shape[-2:]
+    # Three products in double precision with width²/2 columns, or one in single precision with n_tasks.
+    power = _fourth_power_by_factors if 2 * width * (width + 1) < n_tasks else _fourth_power_by_graph
+    return np.log(power(points) + 1e-30)
+
+
+def _fourth_power_by_graph(points: Floats) -> Floats:
     walk = _normalised(_graph(points.astype(np.float32)))
-    return np.log(np.square(walk @ walk).sum(axis=(-1, -2), dtype=float) + 1e-30)
+    twice = walk @ walk.swapaxes(-1, -2)
+    return np.einsum("...ij,...ij->...i", twice, twice).sum(axis=-1, dtype=float)
+
+
+def _fourth_power_by_factors(points: Floats) -> Floats:
+    """In time linear in the tasks. A squared cosine is the product of two rows of F, which holds the products
+    of a unit row's entries. So with B = D^-½ F, the normalised graph is B Bᵀ less its diagonal E, and
+    with Mₖ = Bᵀ Eᵏ B the trace of its fourth power expands to
+
+        |M₀²|² - 4 <M₀², M₁> + 4 <M₀, M₂> + 2 |M₁|² - 3 tr E⁴.
+    """
+    unit = unit_rows(points)
+    i, j = np.triu_indices(points.shape[-1])
+    factor = unit[..., i] * unit[..., j] * np.where(i == j, 1, np.sqrt(2))
+    loop = np.einsum("...i,...i->...", factor, factor)
+    degree = np.einsum("...ti,...i->...t", factor, factor.sum(axis=-2)) - loop
+    # The terms cancel to order E⁴, so E is kept under 1,000. Only a graph with next to no edges gets there.
+    degree = np.maximum(_boosted(degree), 1e-3)
+    loop /= degree
+    m0, m1, m2 = ((factor * (loop**k / degree)[..., None]).swapaxes(-1, -2) @ factor for k in range(3))
+    square = m0 @ m0
+    total = (square * (square - 4 * m1) + 4 * m0 * m2 + 2 * m1 * m1).sum(axis=(-1, -2))
+    return np.maximum(total - 3 * (loop**4).sum(axis=-1), 0)
 
 
 def _rotations(points: Floats, rng: np.random.Generator) -> Floats:
@@ -61,9 +104,10 @@ def _rotations(points: Floats, rng: np.random.Generator) -> Floats:
 
 
 def _evidence(points: Floats, rotations: Floats) -> float:
-    # The floor on the spread asks for an effect of some size, however many tasks there are.
-    null = _soft_count(rotations)
-    return float((_soft_count(points) - null.mean()) / (null.std() + 0.01))
+    count, null = _soft_count(points), _soft_count(rotations[:_FIRST_ROTATIONS])
+    if count > null.mean() + _LEAST_SPREAD:
+        null = np.append(null, _soft_count(rotations[_FIRST_ROTATIONS:]))
+    return float((count - null.mean()) / (null.std() + _LEAST_SPREAD))
 
 
 def given_embedding(points: Floats, sample: Ints, rng: np.random.Generator) -> Embedding:
@@ -84,6 +128,7 @@ def whitened_embeddings(points: Floats, sample: Ints, rng: np.random.Generator) 
     top = min(len(singular), len(sample) // 2)
     if top < 2:
         return [Embedding(points @ axes, 0.0)]
+    # The sharpest drop, short of the last quarter, where noise's own singular values fall away.
     elbow = 1 + int(np.argmax((singular[:-1] / singular[1:])[: 3 * len(sample) // 4]))
     # Steps of under a half, so that one rank is near the true one and there are few to pay for.
     ranks = {min(round(1.45**power), top) for power in range(13)} | {elbow}
@@ -97,7 +142,7 @@ def _polish(modularity: Floats, labels: Ints) -> Ints:
     """Moves one task at a time while the modularity rises, and empties no group."""
     labels, tasks = labels.copy(), np.arange(len(labels))
     pull = modularity @ indicator(labels)
-    for _ in range(4 * len(labels)):
+    for _ in range(4 * len(labels)):  # a bound that is not met in practice: few tasks move twice
         gain = (pull - pull[tasks, labels, None]) * (np.bincount(labels)[labels, None] > 1)
         task, group = np.unravel_index(gain.argmax(), gain.shape)
         if gain[task, group] <= 1e-14:
@@ -128,14 +173,17 @@ class SubspaceSearch:
 
     def split(self, counts: range) -> Ints:
         """The partition of highest modularity, among one for each number of groups in `counts`."""
-        vectors = np.linalg.eigh(_normalised(self._graph))[1][:, ::-1]
+        vectors = np.linalg.eigh(_normalised(self._graph.copy()))[1][:, ::-1]
         degree = self._graph.sum(axis=1)
         modularity = self._graph - np.outer(degree, degree) / (degree.sum() or 1.0)
         np.fill_diagonal(modularity, 0)
-        partitions = [
-            _polish(modularity, k_means(unit_rows(vectors[:, :k]), range(k, k + 1))[0]) for k in counts
-        ]
-        return max(partitions, key=lambda labels: modularity[labels == labels[:, None]].sum())
+        partitions, scores = [], []
+        for k in counts:
+            partitions.append(_polish(modularity, k_means(unit_rows(vectors[:, :k]), range(k, k + 1))[0]))
+            scores.append(modularity[partitions[-1] == partitions[-1][:, None]].sum())
+            if len(scores) > np.argmax(scores) + _PATIENCE:
+                break
+        return partitions[np.argmax(scores)]
 
     def find(self) -> Ints:
         """The groups, or one group if the tasks look like a single Gaussian."""
