@@ -87,34 +87,63 @@ def state_of(model):
     return model._model.solutions[0].state | {"W": model.coef_.T}
 
 
+class Case:
+    """One method on six small tasks."""
+
+    def __init__(self, name, kind, n_features):
+        self.data = make_bigmtl_regression(
+            n_features=n_features, group_sizes=[3, 3], ranks=[1, 2], random_state=0
+        )
+        self.classify = kind == "Classifier"
+        self.y = (self.data.y > 0).astype(int) if self.classify else self.data.y
+        self.stated, params, self.moves = CASES[name]
+        self.model = getattr(baselines, name + kind)(fit_intercept=False, tol=1e-11, **params)
+
+    def solve(self, **params):
+        """The unknowns at which the fit ends."""
+        self.model.set_params(**params).fit(self.data.X, self.y, task=self.data.task)
+        return {key: state_of(self.model)[key] for key in self.moves}
+
+    def losses(self, W):
+        margins, y = (self.data.X * W.T[self.data.task]).sum(axis=1), self.y
+        each = np.logaddexp(0, (1 - 2 * y) * margins) if self.classify else (margins - y) ** 2 / 2
+        return np.bincount(self.data.task, each)
+
+    def objective(self, at):
+        return self.stated(self.losses, **at)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("kind", ["Regressor", "Classifier"])
+def test_the_stated_objective_falls_as_the_fit_goes_on(name, kind):
+    """The solvers record the least value so far, so `objective_history_` cannot rise whatever they do. The
+    fit is therefore cut short, and the objective worked out at the point where it stops."""
+    case, values = Case(name, kind, 4), []
+    for max_iter in (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72):
+        values.append(case.objective(case.solve(max_iter=max_iter)))
+        if name == "GBDSP":  # it records a bound, from the spectral embedding of the round's start
+            assert values[-1] <= case.model.objective_ * (1 + 1e-9)
+        else:
+            assert values[-1] == pytest.approx(case.model.objective_, rel=1e-9)
+    assert (np.diff(values) <= 1e-9 * values[0]).all(), values
+    assert values[-1] < 0.999 * values[0]
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("kind", ["Regressor", "Classifier"])
 @pytest.mark.parametrize("n_features", [4, 8])
-def test_descends_to_a_stationary_point_of_the_stated_objective(name, kind, n_features):
-    data = make_bigmtl_regression(n_features=n_features, group_sizes=[3, 3], ranks=[1, 2], random_state=0)
-    y = data.y if kind == "Regressor" else (data.y > 0).astype(int)
-    objective, params, moves = CASES[name]
-    model = getattr(baselines, name + kind)(fit_intercept=False, tol=1e-11, **params).fit(
-        data.X, y, task=data.task
-    )
-
-    def losses(W):
-        margins = (data.X * W.T[data.task]).sum(axis=1)
-        each = (margins - y) ** 2 / 2 if kind == "Regressor" else np.logaddexp(0, (1 - 2 * y) * margins)
-        return np.bincount(data.task, each)
-
-    at = {key: state_of(model)[key] for key in moves}
-    value = objective(losses, **at)
-    assert model.objective_ == pytest.approx(value, rel=1e-7)
-    history = model.objective_history_
-    assert (np.diff(history) <= 0).all()
-    assert history[-1] < history[0]
+def test_ends_at_a_stationary_point_of_the_stated_objective(name, kind, n_features):
+    case = Case(name, kind, n_features)
+    at = case.solve()
+    value = case.objective(at)
+    assert case.model.objective_ == pytest.approx(value, rel=1e-7)
     # No step along one entry descends at more than a small slope.
-    for key, feasible in moves.items():
+    for key, feasible in case.moves.items():
         for step in 1e-4 * np.vstack([np.eye(at[key].size), -np.eye(at[key].size)]) if feasible else ():
             moved = feasible(at[key] + step.reshape(at[key].shape))
-            assert objective(losses, **at | {key: moved}) > value - 2e-7
+            assert case.objective(at | {key: moved}) > value - 2e-7
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -41,6 +41,7 @@ def test_estimator_checks(cls):
     assert {
         each["check_name"]: str(each["exception"]) for each in results if each["status"] == "failed"
     } == {}
+    assert sum(each["status"] == "passed" for each in results) >= (40 if cls in MAIN.values() else 10)
 
 
 @every_estimator

@@ -45,7 +45,8 @@ def test_a_refused_fit_names_the_cause_and_changes_nothing(cls):
 @every_estimator
 def test_a_negative_strength_is_named(cls):
     data = example(cls)
-    for name in (*getattr(cls(), "_strengths", ()), "unknown_task"):
+    strengths = {"lam", "gamma", "beta", "mu", "alpha", "intercept_penalty"} & cls().get_params().keys()
+    for name in (*sorted(strengths | set(getattr(cls(), "_strengths", ()))), "unknown_task"):
         with pytest.raises(ValueError, match=name):
             fixed(cls, **{name: -1}).fit(data.X, data.y, task=data.task)
 

@@ -44,12 +44,26 @@ def test_solvers_descend_on_the_papers_objective(solver, n_layers, hidden_tasks,
     model = fit(make(classify, solver=solver, n_layers=n_layers, hidden_tasks=hidden_tasks, tol=1e-4), data)
     history, layers = model.objective_history_, model.layers()
     assert history[-1] < history[0]
-    assert (np.diff(history) <= 1e-12 * history[0]).all()
+    if solver != "auto":  # whose record is the least value so far, and cannot rise: see the next test
+        assert (np.diff(history) <= 1e-12 * history[0]).all()
     assert model.objective_ == pytest.approx(papers_objective(model, data), rel=1e-8)
     assert len(layers) == n_layers
     assert_allclose(layers[-1][0], model.coef_.T, atol=1e-10)
     if not hidden_tasks:
         assert not any(L.any() for _, _, L in layers)
+
+
+@both_losses
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("n_layers", [1, 2, 3])
+def test_the_papers_objective_falls_as_a_fit_is_given_more_steps(n_layers, classify):
+    data, values = low_rank_tasks(classify), []
+    for max_iter in (1, 2, 3, 4, 6, 9, 14, 21):
+        model = fit(make(classify, n_layers=n_layers, max_iter=max_iter), data)
+        values.append(papers_objective(model, data))
+        assert model.objective_ == pytest.approx(values[-1], rel=1e-8)
+    assert (np.diff(values) <= 1e-9 * values[0]).all(), values
+    assert values[-1] < values[0]
 
 
 @both_losses
