@@ -215,14 +215,13 @@ def _counted_together(X: Any, task: Ints, classes: Ints, n_splits: int) -> Ints 
     cannot deal the trials one by one."""
     if len(getattr(X, "shape", ())) != 2:
         return None
-    table = Table(X)
-    if sparse.issparse(table.matrix):
-        keys: Iterable[Column] = [fingerprints(table.matrix)]
-    else:
-        keys = map(table.column, range(table.shape[1]))
     try:
+        table = Table(X)
+        keys: Iterable[Column] = map(table.column, range(table.shape[1]))
+        if sparse.issparse(table.matrix):
+            keys = [fingerprints(table.matrix)]
         match, is_table = match_classes(number_points(task, keys), classes)
-    except TypeError:  # a pipeline may take cells that cannot be compared, such as lists
+    except (TypeError, ValueError):  # a pipeline may take an X that no model here would, such as one of lists
         return None
     if match is None or not is_table:
         return None

@@ -97,8 +97,10 @@ def measurements(kind):
         X = np.round(X)
     if kind == "two values":
         X = (X[:, :1] > 0) * 1.0
-    if kind == "each point twice":
+    if "twice" in kind:
         X[:100] = X[100:]
+    if kind == "ten classes twice":
+        y = rng.integers(10, size=200)
     if kind == "a few conflicts":
         X[:12], y[:12] = X[12:24], 1 - y[12:24]
     if kind == "regression":
@@ -107,7 +109,8 @@ def measurements(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["distinct", "few values", "two values", "each point twice", "a few conflicts", "regression"]
+    "kind",
+    ["distinct", "few values", "two values", "twice", "ten classes twice", "a few conflicts", "regression"],
 )
 def test_a_weighted_measurement_is_on_one_side(kind):
     X, y, weight, task = measurements(kind)

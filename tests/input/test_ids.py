@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
+from groupmtl import GroupTraceNormRegressor
 from groupmtl._input import Ids, Roles, read_training
 
 CODES = np.array([1, 0, 2, 2, 0, 1])
@@ -157,3 +158,9 @@ def test_ids_that_differ_get_no_warning():
     with warnings.catch_warnings(action="error"):
         schema, _ = read(task=["a b", "ab", "é", "e", 1, "01"])
         schema.read(X, task="new", name="Model")
+
+
+def test_known_groups_finds_its_tasks_from_any_zone():
+    groups = dict(zip(INSTANTS["another zone"], CODES > 0, strict=True))
+    model = GroupTraceNormRegressor(lam=1.0, known_groups=groups).fit(X, Y, task=INSTANTS["python"])
+    assert_array_equal(model.task_groups(), [0, 1, 1])

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import groupmtl
 from groupmtl._data import RowData, rows
 from groupmtl._families import Gaussian
 from groupmtl._input import Roles, read_training
@@ -134,3 +135,18 @@ def test_a_wrong_value_is_named_with_its_row_in_fit_and_later(column, value):
         read_training(spoilt, Y, None, None, **arguments)
     with pytest.raises(ValueError, match=f"'{column}'.*row 4"):
         read_training(TABLE, Y, None, None, **arguments)[0].read(spoilt, name="Model")
+
+
+def test_a_model_saves_its_roles_and_reports_unseen_levels(tmp_path):
+    frame = TABLE.assign(school=pd.to_timedelta(TABLE["class"], "D"), day=pd.Timestamp("2024", tz="UTC"))
+    model = groupmtl.IndependentRegressor(lam=1.0, task_column="pupil", unknown_task="error")
+    model.factors = {("school", "day"): ["year"], "arm": None}
+    model.fit(frame, Y).save(tmp_path / "model")
+    loaded = groupmtl.load(tmp_path / "model")
+    assert loaded.coef_names_.tolist() == ["year", "class", "hours"]
+    assert [(each.columns, each.varying) for each in loaded._schema.factors] == [((2, 6), (1,)), ((3,), ())]
+    assert_array_equal(loaded.predict(frame), model.predict(frame))
+    with pytest.raises(ValueError, match="Level 'w' of the factor 'arm' was not seen"):
+        loaded.predict(frame.assign(arm="w"))
+    with pytest.warns(UserWarning, match="Level 'w' of the factor 'arm' was not seen"):
+        loaded.set_params(unknown_task="warn").predict(frame.assign(arm="w"))

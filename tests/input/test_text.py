@@ -68,6 +68,12 @@ def test_a_column_of_time_objects_is_named(values):
         read(pd.DataFrame({"visit": values}))
 
 
+def test_numpy_dates_among_objects_are_pointed_out():
+    days = pd.Series([np.datetime64("2024-01-01") + day for day in range(4)], dtype=object)
+    with pytest.warns(UserWarning, match="dates or durations in column 'visit'"):
+        read(pd.DataFrame({"visit": days}))
+
+
 def test_a_duplicate_column_name_is_named():
     twice = pd.DataFrame(np.ones((3, 3)), columns=["a", "b", "a"])
     with pytest.raises(ValueError, match="duplicate column name: 'a'"):

@@ -15,8 +15,8 @@ from groupmtl._data.folds import cells, ranks_within
 from groupmtl._input.columns import Column, factorize
 from groupmtl._support.typing import Ints
 
-# In a table of counts, the classes at a point have one row each for every batch. Where measurements meet by
-# chance, that holds at half the points at most. This many such points are asked for each other one.
+# In a table of counts, the classes at a point have one row each for every batch. Measurements of K classes
+# that meet by chance give at most K - 1 such points for each other one. This many times that are asked.
 _EVEN_PER_UNEVEN = 4
 # A few conflicting duplicates make no table of counts. This share of all points must have several classes.
 _MIXED_SHARE = 0.25
@@ -38,9 +38,9 @@ def match_classes(point: Ints, label: Ints) -> Matches:
     # At an uneven point, some repeat of a class finds no other class to match.
     uneven = np.bincount(point, (rank > 0) & (np.bincount(match)[match] == 1)) > 0
     n_even = np.count_nonzero((n_classes > 1) & ~uneven)
-    return Matches(
-        match, bool(n_even > _EVEN_PER_UNEVEN * uneven.sum() and n_even >= _MIXED_SHARE * len(uneven))
-    )
+    by_chance = (np.count_nonzero(np.bincount(label)) - 1) * uneven.sum()
+    is_table = n_even > _EVEN_PER_UNEVEN * by_chance and n_even >= _MIXED_SHARE * len(uneven)
+    return Matches(match, bool(is_table))
 
 
 def number_points(task: Ints, keys: Iterable[Column]) -> Ints:

@@ -58,7 +58,8 @@ class ByObservation:
 
     def draw(self, sample: Sample, rng: Rng) -> Floats:
         """The weights of a bootstrap sample of each task."""
-        return draw_within(sample.task, rng) * (1.0 if sample.weight is None else sample.weight)
+        times = draw_within(sample.task, rng).astype(np.float64)
+        return times if sample.weight is None else times * sample.weight
 
     def subset(self, kept: Ints) -> Self:
         return self

@@ -9,6 +9,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 
 from groupmtl._input.times import DURATIONS, INSTANTS, as_numpy_time, identity, in_common_unit
 from groupmtl._support.typing import Ints
@@ -39,8 +40,14 @@ Column = np.ndarray | Coded
 
 def listing(values: Any, limit: int = 5) -> str:
     """The first few values, quoted, for a message."""
-    shown = [repr(str(each) if isinstance(each, _NUMPY_TIMES) else _plain(each)) for each in values[:limit]]
+    shown = [repr(_readable(value)) for value in values[:limit]]
     return ", ".join(shown) + (f" and {len(values) - limit} more" if len(values) > limit else "")
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, _NUMPY_TIMES):
+        return str(value if isinstance(value, np.datetime64) else _plain(value))
+    return _plain(value)
 
 
 def objects(values: Iterable[Any]) -> np.ndarray:
@@ -71,7 +78,7 @@ def is_missing(value: Any) -> bool:
 def as_frame(data: Any) -> nw.DataFrame[Any] | None:
     if isinstance(data, np.ndarray):
         return None
-    names = getattr(data, "columns", None) if hasattr(data, "iloc") else getattr(data, "column_names", None)
+    names = data.columns if is_pandas_dataframe(data) else getattr(data, "column_names", None)
     if names is not None and len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise ValueError(f"Found a duplicate column name: {listing(repeated)}. Give each column its own.")

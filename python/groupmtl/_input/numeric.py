@@ -1,6 +1,7 @@
 """A column as finite numbers."""
 
 import datetime
+import warnings
 
 import numpy as np
 
@@ -21,6 +22,12 @@ def as_numbers(column: Column, source: str) -> np.ndarray:
         raise ValueError(f"Complex data not supported: {source} holds complex numbers.")
     if kind in "Mm":
         raise _times_found(source)
+    if kind == "O" and isinstance(next(values.flat, None), np.datetime64 | np.timedelta64):
+        warnings.warn(
+            f"The dates or durations in {source} are read as counts of their own unit. Convert them to "
+            "numbers, such as days since a start.",
+            stacklevel=2,
+        )
     try:
         try:
             return values.astype(np.float64)

@@ -114,9 +114,10 @@ def read_levels(table: Table, columns: tuple[int, ...]) -> Coded:
         codes = factorize(codes.astype(np.int64) * len(part.values) + part.codes).codes
     example = np.empty(codes.max() + 1, dtype=np.intp)
     example[codes] = np.arange(len(codes))
-    return Coded(
-        objects(zip(*(scalars(part.values[part.codes[example]]) for part in parts), strict=True)), codes
-    )
+    ids = [part.values[part.codes[example]] for part in parts]
+    # A saved model can hold NumPy's durations, and not Python's.
+    lists = [list(each) if each.dtype.kind == "m" else scalars(each) for each in ids]
+    return Coded(objects(zip(*lists, strict=True)), codes)
 
 
 def read_offset(table: Table, position: int | None) -> Floats | None:
