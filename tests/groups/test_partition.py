@@ -64,7 +64,7 @@ STRUCTURED = {
 }
 UNSTRUCTURED = {
     "one subspace, half of it noisy": lambda rng: subspaces(
-        rng, (3,), (120,), 12, np.resize([1, 0.05], (120, 1))
+        rng, (2,), (120,), 30, np.resize([1, 0.05], (120, 1))
     )[0],
     "blob": lambda rng: rng.normal(size=10) + 0.3 * rng.normal(size=(30, 10)),
     "long blob": lambda rng: rng.normal(size=10) + rng.normal(size=(60, 10)) * 0.5 ** np.arange(10),
