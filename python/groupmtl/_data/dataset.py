@@ -1,8 +1,9 @@
 """What a model may ask of its data, whatever the layout."""
 
+import copy
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -47,6 +48,8 @@ class Dataset(ABC):
     precision: Floats  # for each feature, the relative spacing of the type that it came in
     origin: Floats
     target_origin: float
+    # Where the target cannot be moved, as counts cannot, the margins are measured from this instead.
+    margin_origin: float = 0.0
 
     @property
     def n_tasks(self) -> int:
@@ -84,6 +87,14 @@ class Dataset(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "terms"}
 
+    def with_family(self, family: Family) -> Self:
+        """The same rows under another shape."""
+        if family == self.family:
+            return self
+        other = copy.copy(self)  # without the terms
+        other.family = family
+        return other
+
     @cached_property
     def moments(self) -> Moments:
         squares, sums = self.terms[0].moments()
@@ -110,7 +121,7 @@ class Dataset(ABC):
         if not setting.fit_intercept:
             return ModelSpace(np.zeros(self.n_features), multiplier, 0.0)
         multiplier[:-1] *= varies
-        return ModelSpace(mean, multiplier, self.target_origin)
+        return ModelSpace(mean, multiplier, self.target_origin + self.margin_origin)
 
     def problems(self, setting: Setting, whole: "Dataset | None" = None) -> list[Problem]:
         """One per term. With `whole`, which this is a part of, points mean the same in both."""
@@ -118,7 +129,7 @@ class Dataset(ABC):
         space = reference.model_space(setting)
         mean, spread = reference.moments
         weak = _WEAK_RIDGE * reference.row_weight(setting.loss_reduction)
-        task_weight = np.ones(self.n_tasks)
+        task_weight = np.full(self.n_tasks, self.family.loss_scale)
         if setting.loss_reduction == "mean":
             task_weight /= np.where(self.task_rows > 0, self.task_rows, 1.0)
 
@@ -155,7 +166,9 @@ class Dataset(ABC):
 
     def _from_origin(self, coef: Floats) -> Floats:
         moved = coef[: self.n_tasks].copy()
-        moved[:, -1] += np.einsum("tj,j", moved[:, :-1], self.origin) - self.target_origin
+        moved[:, -1] += np.einsum("tj,j", moved[:, :-1], self.origin) - (
+            self.target_origin + self.margin_origin
+        )
         return moved
 
     def task_losses(self, coefficients: Floats) -> Floats:

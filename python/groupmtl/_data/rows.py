@@ -37,6 +37,7 @@ class RowData(Dataset):
     family: Family
     target_origin: float
     wide: bool
+    margin_origin: float = 0.0
     offset: Floats | None = None  # a known part of the margin, such as the log exposure
     factors: tuple[Ints, ...] = ()  # codes into the levels of each of the schema's factors
     n_levels: tuple[int, ...] = ()  # the schema's numbers of those; a code beyond them is an unseen level
@@ -66,13 +67,13 @@ class RowData(Dataset):
             weight = weight[order]
         rows = order if observed.row is None else observed.row[order].astype(np.int64)
         target = observed.target[order]
-        family.check_targets(target)
+        family.check_targets(target, rows)
 
-        origin, target_origin = choose_origin(matrix, rows) if centered else np.zeros(matrix.shape[1]), 0.0
-        if centered and family.has_units:
-            # Taken about one value, so that a constant target becomes exactly zero.
-            target_origin = float(target[0] + np.average(target - target[0], weights=weight))
-            target -= target_origin
+        origin = choose_origin(matrix, rows) if centered else np.zeros(matrix.shape[1])
+        offset = None if observed.offset is None else observed.offset[rows]
+        centre = family.centre(target, weight, offset) if centered else 0.0
+        target_origin = centre if family.has_units else 0.0
+        target -= target_origin
         data = cls(
             Features(matrix, observed.precision, origin, by_task),
             rows,
@@ -82,7 +83,8 @@ class RowData(Dataset):
             family=family,
             target_origin=target_origin,
             wide=wide,
-            offset=None if observed.offset is None else observed.offset[rows],
+            margin_origin=centre - target_origin,
+            offset=offset,
             factors=tuple(codes[rows] for codes in observed.factors),
             n_levels=observed.n_levels,
             is_whole=True,
@@ -123,6 +125,7 @@ class RowData(Dataset):
             family=train.family,
             target_origin=train.target_origin,
             wide=train.wide,
+            margin_origin=train.margin_origin,
             offset=None if train.offset is None else np.hstack([part.offset for part in parts])[order],  # type: ignore[misc]
             factors=tuple(
                 np.append(*pair)[order] for pair in zip(train.factors, held_out.factors, strict=True)
@@ -185,9 +188,16 @@ class RowData(Dataset):
             return [core.gram_term(self.features.grams(self.rows, self.starts, self.target, self.weight))]
         return self._row_terms()
 
+    @property
+    def term_offset(self) -> Floats | None:
+        """Each observation's margin at the zero point, measured as `target` is."""
+        if self.offset is not None:
+            return self.offset + self.margin_origin
+        return np.full(len(self.rows), self.margin_origin) if self.margin_origin else None
+
     def _row_terms(self) -> list[core.Term]:
         return [
-            self.features.row_term(self.rows, self.starts, target, self.weight, self.family, self.offset)
+            self.features.row_term(self.rows, self.starts, target, self.weight, self.family, self.term_offset)
             for target in self.problem_targets()
         ]
 

@@ -36,6 +36,11 @@ def _check_supported(estimator: Any, held_out_is_lazy: bool) -> None:
                 f"{parameter} cannot be fitted on a Dask DataFrame, whose rows are reduced to sums by task. "
                 f"Call compute() on the frame or on a sample of it, or leave {parameter}=None."
             )
+    if (family := getattr(estimator, "family", "gaussian")) != "gaussian":
+        raise ValueError(
+            f"family={family!r} cannot be fitted on a Dask DataFrame: its loss needs every row at every "
+            "step, and only squares reduce to sums. Call compute() on the frame, or on a sample of it."
+        )
     if held_out_is_lazy and getattr(estimator, "scoring", None) is not None:
         raise ValueError(
             "The rows of a Dask DataFrame stay on the workers, so candidates are compared by their squared "

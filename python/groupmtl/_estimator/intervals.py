@@ -2,16 +2,21 @@
 
 from typing import Any
 
-import numpy as np
-from scipy.special import ndtri
-
 from groupmtl._estimator.lazy import distributed, is_lazy
-from groupmtl._estimator.predicting import Regressor
+from groupmtl._estimator.predicting import FamilyRegressor
 from groupmtl._support.parameters import is_number
 from groupmtl._support.typing import Floats
 
 
-class IntervalRegressor(Regressor):
+class IntervalRegressor(FamilyRegressor):
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.family != "gaussian":
+            raise ValueError(
+                f"{type(self).__name__} cannot fit family={self.family!r}. HTEMTLRegressor, BiGMTLRegressor, "
+                "GroupTraceNormRegressor and IndependentRegressor can."
+            )
+
     def predict(self, X: Any, *, task: Any = None, return_std: bool = False) -> Any:
         """One value per row, or per row and task after a fit on a two-dimensional y.
 
@@ -22,7 +27,7 @@ class IntervalRegressor(Regressor):
             return (means, distributed().predict(self, "_predict_std", X, task)) if return_std else means
         fitted, observed = self._read(X, task)
         means = fitted.means(observed)
-        return (means, np.sqrt(fitted.variances(observed))) if return_std else means
+        return (means, fitted.deviations(observed)) if return_std else means
 
     def predict_interval(self, X: Any, *, task: Any = None, level: float = 0.9) -> Floats:
         """Lower and upper bounds, on a last axis of length 2, that hold a new observation with probability
@@ -32,8 +37,7 @@ class IntervalRegressor(Regressor):
         if is_lazy(X):
             return distributed().predict(self, "predict_interval", X, task, level=level)
         fitted, observed = self._read(X, task)
-        means, deviations = fitted.means(observed), np.sqrt(fitted.variances(observed))
-        return means[..., None] + deviations[..., None] * (ndtri((1 - level) / 2) * np.array([1.0, -1.0]))
+        return fitted.bounds(observed, level)
 
     @property
     def coef_se_(self) -> Floats:
@@ -48,4 +52,4 @@ class IntervalRegressor(Regressor):
 
     def _predict_std(self, X: Any, task: Any) -> Floats:
         fitted, observed = self._read(X, task)
-        return np.sqrt(fitted.variances(observed))
+        return fitted.deviations(observed)

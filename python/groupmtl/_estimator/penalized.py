@@ -5,7 +5,7 @@ A new one gives `_strengths`, `_ladder` and `_solve`.
 
 import copy
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +13,13 @@ import numpy as np
 from groupmtl._data import Dataset
 from groupmtl._data.problem import Problem, Setting, Solution
 from groupmtl._estimator.base import Estimator
-from groupmtl._fitted import Model, TaskCoefficients
+from groupmtl._fitted import Model, TaskCoefficients, known_terms
 from groupmtl._input import Schema
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._selection.tuning import Tuning
 from groupmtl._selection.validation import Validation, negative_loss
+from groupmtl._solvers.fit import ROUGH_SHAPE, Fit, safe_intercept_penalty
 from groupmtl._support.parameters import (
     Params,
     check_choice,
@@ -33,6 +34,8 @@ from groupmtl._support.typing import Floats
 _SEARCH_TOL = 1e-5
 # Values of intercept_penalty, in rows' worth. Without a search it is one row.
 _INTERCEPT_ROWS = Ladder(np.array([0.001, 0.01, 0.1, 1, 3, 10, 30, 100, 1000]), start=3)
+# A count of n says as much as n counts of 1, so large counts need further values.
+_COUNT_ROWS = [1e4, 1e5, 1e6]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -47,7 +50,7 @@ class Penalized(Estimator):
         A number of shuffled folds within tasks, or the splits to use as given. A splitter gets the task ids
         as `groups`.
     scoring : str, scorer or None
-        What the search maximises. None is minus the mean squared error or log loss.
+        What the search maximises. None is minus the mean squared error, deviance or log loss.
     tol : float
         The solver stops when both its last and its predicted decrease are at most this share of the
         objective.
@@ -80,18 +83,12 @@ class Penalized(Estimator):
     def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         """`final` is false for the fits that a search compares."""
 
-    def _solve_all(
-        self,
-        data: Dataset,
-        problems: list[Problem],
-        params: Params,
-        starts: list[Solution] | None,
-        final: bool,
-    ) -> list[Solution]:
+    def _advance(self, fit: Fit, params: Params, final: bool) -> Fit:
         """Each class on its own. A model that ties them, or that splits the data, overrides this."""
-        return [
-            self._solve(each, params, starts[i] if starts else None, final) for i, each in enumerate(problems)
-        ]
+        return fit.solved(
+            lambda problem, start: self._solve(problem, params, start, final),
+            self.tol**0.5 if final else ROUGH_SHAPE,
+        )
 
     def _bound_to(self, schema: Schema) -> "Penalized":
         """The unfitted copy that does the work, and that travels to a search's workers. A model whose
@@ -133,10 +130,10 @@ class Penalized(Estimator):
             penalty,
         )
 
-    def _coefficients(self, problems: list[Problem], solutions: list[Solution]) -> Floats:
+    def _coefficients(self, fit: Fit) -> Floats:
         """The population model is the mean of the tasks that have rows. Those without get it too."""
         coefficients = []
-        for problem, solution in zip(problems, solutions, strict=True):
+        for problem, solution in zip(fit.problems, fit.solutions, strict=True):
             total, has_rows = solution.point + solution.point[-1], problem.task_rows > 0
             total[np.append(~has_rows, True)] = has_rows @ total[:-1] / has_rows.sum()
             coefficients.append(problem.space.to_user_units(total))
@@ -156,17 +153,18 @@ class Penalized(Estimator):
         validation: Validation,
         schema: Schema,
     ) -> Model:
-        setting = self._setting(params)
-        problems = data.problems(setting)
-        solutions = worker._solve_all(data, problems, params, self._warm_starts(problems, schema), final=True)
-        coefficients = worker._coefficients(problems, solutions)
+        fit = Fit.start(data, self._setting(params))
+        fit = worker._advance(
+            replace(fit, solutions=self._warm_starts(fit.problems, schema)), params, final=True
+        )
+        coefficients = worker._coefficients(fit)
         return Model(
-            data.family,
-            (TaskCoefficients(coefficients),),
+            fit.data.family,
+            (TaskCoefficients(coefficients), *known_terms(schema)),
             params,
-            setting,
-            problems[0].space,
-            solutions,
+            fit.setting,
+            fit.problems[0].space,
+            fit.solutions,
             data.task_rows,
             data.moments.spread,
             trials,
@@ -175,20 +173,23 @@ class Penalized(Estimator):
 
     def _fold_coefficients(self, train: Dataset, schema: Schema, params: Params) -> Floats:
         """A fit at resolved choices on part of the data, as accurate as those of a search."""
-        worker, problems = self._bound_to(schema), train.problems(self._setting(params))
-        return worker._coefficients(problems, worker._solve_all(train, problems, params, None, final=False))
+        worker = self._bound_to(schema)
+        return worker._coefficients(
+            worker._advance(Fit.start(train, self._setting(params)), params, final=False)
+        )
 
-    def _warm_starts(self, problems: list[Problem], schema: Schema) -> list[Solution] | None:
+    def _warm_starts(self, problems: list[Problem], schema: Schema) -> list[Solution]:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return None
+            return []
         earlier = self._model.solutions
         same_shape = len(earlier) == len(problems) and earlier[0].point.shape == problems[0].zeros().shape
-        return earlier if same_shape and np.array_equal(self.tasks_, schema.tasks) else None
+        same_family = self._model.family.name == problems[0].family.name
+        return earlier if same_shape and same_family and np.array_equal(self.tasks_, schema.tasks) else []
 
 
 def _residual_variance(data: Dataset, coefficients: Floats, trials: dict[str, np.ndarray]) -> float:
     """The noise lies between the training error and the validation error, if `trials` has one."""
-    if not data.family.has_units:
+    if not data.family.is_quadratic:
         return 1.0
     training = max(float(data.task_losses(coefficients).sum() / data.task_rows.sum()), 0.0)
     if not trials:
@@ -219,7 +220,9 @@ class Sharing(Penalized):
         if not is_auto(self.intercept_penalty):
             ladder = Ladder([float(self.intercept_penalty)])
         elif self.fit_intercept and data.n_tasks > 1:
-            ladder = Ladder(row * _INTERCEPT_ROWS.values, _INTERCEPT_ROWS.start)
+            rows = np.append(_INTERCEPT_ROWS.values, _COUNT_ROWS if data.family.has_counts else [])
+            safe = np.count_nonzero(rows[1:] <= safe_intercept_penalty(data))
+            ladder = Ladder(row * rows, min(_INTERCEPT_ROWS.start, int(safe)))
         else:
             ladder = Ladder([row])
         return {**super()._switches(data), "intercept_penalty": ladder}

@@ -1,5 +1,6 @@
 """Predictions and scores. A regressor and its classifier differ in these and in their family alone."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from sklearn.utils import Tags
 
 from groupmtl._estimator.base import Estimator
 from groupmtl._estimator.lazy import distributed, is_lazy
-from groupmtl._families import Family, Gaussian, Logistic
+from groupmtl._families import FAMILIES, Family, Gaussian, Logistic
 from groupmtl._input import Schema
 from groupmtl._input.raw import RawData
+from groupmtl._support.parameters import check_choice
 from groupmtl._support.typing import Floats, Ints
 
 
@@ -21,8 +23,8 @@ class Regressor(RegressorMixin, Estimator):
         return Gaussian()
 
     def predict(self, X: Any, *, task: Any = None) -> Floats:
-        """One value per row, or per row and task after a fit on a two-dimensional y. For a Dask DataFrame
-        the result is lazy too."""
+        """The mean of y for each row, or for each row and task after a fit on a two-dimensional y. For a Dask
+        DataFrame the result is lazy too."""
         if is_lazy(X):
             return distributed().predict(self, "predict", X, task)
         fitted, observed = self._read(X, task)
@@ -34,6 +36,43 @@ class Regressor(RegressorMixin, Estimator):
             return distributed().r2_score(self, RawData(X, y, task, sample_weight))
         fitted, observed = self._read(X, task, y, sample_weight)
         return float(r2_score(observed.target, fitted.means(observed), sample_weight=observed.weight))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class FamilyRegressor(Regressor):
+    """A regressor for any family. A class that joins it to a model must be a dataclass again.
+
+    Parameters
+    ----------
+    family : {"gaussian", "poisson", "negative_binomial", "student"}
+        The distribution of y about its mean. The second and third are for counts, and make the logarithm of
+        the mean linear; the last is for wild targets. Shape parameters are learned.
+    exposure_column : str, int or None
+        For counts, the name or position of the column of X to which the mean is proportional, such as the
+        time at risk. It must be positive, and is not a feature.
+    """
+
+    family: str = "gaussian"
+    exposure_column: str | int | None = None
+
+    def _family(self, schema: Schema) -> Family:
+        return FAMILIES[self.family]()
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_choice("family", self.family, *(name for name, each in FAMILIES.items() if not each.has_labels))
+        if self.exposure_column is not None and not FAMILIES[self.family].has_counts:
+            raise ValueError(
+                f"exposure_column is for counts, and family is {self.family!r}. Set family='poisson' or "
+                "'negative_binomial', or leave exposure_column=None to use that column as a feature."
+            )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = any(
+            each.has_counts and name == self.family for name, each in FAMILIES.items()
+        )
+        return tags
 
 
 class Classifier(ClassifierMixin, Estimator):

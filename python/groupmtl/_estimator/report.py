@@ -46,6 +46,12 @@ def summary(estimator: Any) -> str:
     if classes is not None:
         more = f" and {len(classes) - _MAX_CLASSES:,} more" * (len(classes) > _MAX_CLASSES)
         lines += textwrap.wrap("Classes: " + ", ".join(map(_cell, classes[:_MAX_CLASSES])) + more, _WIDTH)
+    if family := model.family.describe():
+        schema = estimator._schema
+        at = schema.exposure_column
+        lines.append(
+            f"Family: {family}" + ("" if at is None else f"; exposure: {_cell(schema.column_name(at))}")
+        )
     lines += estimator._describe_fit()
 
     names = table_names(estimator.coef_names_)

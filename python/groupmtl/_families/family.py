@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+from scipy import special
+
 from groupmtl._support.native import core
-from groupmtl._support.typing import Floats
+from groupmtl._support.typing import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Family(ABC):
     has_units: ClassVar[bool] = False
     # Targets are the numbers of classes, by which folds are stratified.
     has_labels: ClassVar[bool] = False
+    # The link is the logarithm, so the mean can be proportional to an exposure.
+    has_counts: ClassVar[bool] = False
+    # The loss is convex in the margin, so a duality gap bounds a fit's error.
+    is_convex: ClassVar[bool] = True
     # The default score is minus this many times the mean loss. 2 gives the deviance.
     score_factor: ClassVar[float] = 2.0
     # scikit-learn's name for that score, if it has one.
@@ -50,12 +57,51 @@ class Family(ABC):
     def with_shape(self, value: float) -> "Family":
         return self
 
+    @property
+    def is_valid(self) -> bool:
+        """Whether its fields are in their ranges. `load` asks."""
+        return True
+
+    def describe(self) -> str:
+        """For a summary. It is empty for the family that an estimator has by default."""
+        return ""
+
+    def fitted_to(self, target: Floats, margins: Floats, weight: Floats | None) -> "Family":
+        """With the shape parameters under which these targets are likeliest at these margins."""
+        return self
+
+    def widened(self, reach: float) -> "Family":
+        """With a loss that still pulls at this distance from the target."""
+        return self
+
+    @property
+    def loss_scale(self) -> float:
+        """A penalised fit multiplies the loss by this, so that a strength means the same at any shape."""
+        return 1.0
+
+    def bounds(self, margins: Floats, doubt: Floats, noise: Floats, level: float) -> Floats:
+        """Lower and upper bounds, on a new last axis, that hold a new observation with probability `level`.
+
+        Its margin is normal about `margins`, with the variance `doubt`. `noise` is its variance about its
+        mean, and is read only where the mean does not fix that. The three have one shape.
+        """
+        half = -special.ndtri((1 - level) / 2) * self.deviations(margins, doubt, noise)
+        return np.stack([margins - half, margins + half], axis=-1)
+
+    def deviations(self, margins: Floats, doubt: Floats, noise: Floats) -> Floats:
+        """The standard deviation of that observation."""
+        return np.sqrt(doubt + noise)
+
+    def centre(self, target: Floats, weight: Floats | None, offset: Floats | None) -> float:
+        """A constant margin, less the offset, that suits all the targets. Fits measure intercepts from it."""
+        return 0.0
+
     def rough_margins(self, target: Floats) -> Floats:
         """The link of each target, moved in from the edges so that it is finite: a place to start from."""
         return target
 
-    def check_targets(self, target: Floats) -> None:
-        """Raises a ValueError for finite targets that the family cannot give."""
+    def check_targets(self, target: Floats, rows: Ints) -> None:
+        """Raises a ValueError for finite targets that the family cannot give. They are on these rows of y."""
         return
 
     def dispersion(self, mean_deviance: float) -> float:

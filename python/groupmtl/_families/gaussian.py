@@ -28,5 +28,9 @@ class Gaussian(Family):
     def averaged(self, margins: Floats, variances: Floats) -> Floats:
         return margins
 
+    def centre(self, target: Floats, weight: Floats | None, offset: Floats | None) -> float:
+        # Taken about one value, so that a constant target becomes exactly zero.
+        return float(target[0] + np.average(target - target[0], weights=weight))
+
     def dispersion(self, mean_deviance: float) -> float:
         return mean_deviance

@@ -15,5 +15,8 @@ class Poisson(Counts):
     def native(self) -> core.Family:
         return core.poisson()
 
+    def describe(self) -> str:
+        return "poisson, with a log link"
+
     def variance(self, margins: Floats) -> Floats:
         return self.mean(margins)

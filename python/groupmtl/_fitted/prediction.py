@@ -24,7 +24,7 @@ class Fitted:
     def margins(self, observed: Observations) -> Floats:
         """The link of the mean of y, that mean being averaged over what any unseen level could be."""
         cells, family, terms = Cells(observed, self.schema), self.model.family, self.model.terms
-        margins = sum((term.margins(cells) for term in terms[1:]), start=terms[0].margins(cells))
+        margins = self._summed(cells)
         if not family.has_units:  # under the identity link, averaging changes nothing
             parts = [each for term in terms if (each := term.unseen_variances(cells)) is not None]
             if parts:
@@ -34,19 +34,43 @@ class Fitted:
         return _for_users(margins, "A prediction")
 
     def means(self, observed: Observations) -> Floats:
-        return self.model.family.mean(self.margins(observed))
+        with np.errstate(over="ignore"):
+            return _finite(self.model.family.mean(self.margins(observed)), "A prediction")
 
     def variances(self, observed: Observations, *, with_noise: bool = True) -> Floats:
-        """Of the margin and, `with_noise`, of a new observation about it."""
-        cells, noise = Cells(observed, self.schema), self.model.noise
-        variances = np.zeros((self.model.family.n_problems, *cells.shape))
+        """Of the margin and, `with_noise`, of a new observation about it under the identity link."""
+        doubt, noise = self._doubt_and_noise(Cells(observed, self.schema))
+        return _for_users(doubt + with_noise * noise, "An interval")
+
+    def deviations(self, observed: Observations) -> Floats:
+        """The standard deviation of a new observation."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return _finite(self.model.family.deviations(*self._moments(observed)), "An interval")
+
+    def bounds(self, observed: Observations, level: float) -> Floats:
+        """Of a new observation, on a further axis of length 2."""
+        return _finite(self.model.family.bounds(*self._moments(observed), level), "An interval")
+
+    def _moments(self, observed: Observations) -> tuple[Floats, Floats, Floats]:
+        """The margin's mean and variance, and the noise. An unseen level is in the variance alone."""
+        cells = Cells(observed, self.schema)
+        doubt, noise = (_for_users(each, "An interval") for each in self._doubt_and_noise(cells))
+        return _for_users(self._summed(cells), "A prediction"), doubt, noise
+
+    def _summed(self, cells: Cells) -> Floats:
+        first, *others = self.model.terms
+        return sum((term.margins(cells) for term in others), start=first.margins(cells))
+
+    def _doubt_and_noise(self, cells: Cells) -> tuple[Floats, Floats]:
+        doubt, noise = np.zeros((self.model.family.n_problems, *cells.shape)), self.model.noise
         step = 1 + BLOCK_SIZE // sum(term.numbers_per_row(cells) for term in self.model.terms)
         for start in range(0, cells.shape[0], step):
             window = slice(start, start + step)
-            variances[:, window] = self._doubt(replace(cells, window=window))
-        if noise is not None:
-            variances = (variances + with_noise * noise.variances[cells.task]) * noise.inflation[cells.task]
-        return _for_users(variances, "An interval")
+            doubt[:, window] = self._doubt(replace(cells, window=window))
+        if noise is None:
+            return doubt, np.zeros_like(doubt)
+        inflation = noise.inflation[cells.task]
+        return doubt * inflation, np.broadcast_to(noise.variances[cells.task] * inflation, doubt.shape)
 
     def _doubt(self, cells: Cells) -> Floats | float:
         own: Floats | float = 0.0
@@ -58,7 +82,11 @@ class Fitted:
         return sum((np.square(each).sum(axis=-1) for each in loadings.values()), start=own)
 
 
-def _for_users(values: Floats, what: str) -> Floats:
+def _finite(values: Floats, what: str) -> Floats:
     if not np.isfinite(values).all():
         raise ValueError(f"{what} overflowed: X holds values far larger than those seen in fit.")
-    return values[0] if len(values) == 1 else np.ascontiguousarray(values.T)
+    return values
+
+
+def _for_users(values: Floats, what: str) -> Floats:
+    return _finite(values[0] if len(values) == 1 else np.ascontiguousarray(values.T), what)

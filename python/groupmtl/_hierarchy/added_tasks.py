@@ -60,6 +60,8 @@ class _Structure:
 
 def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floats:
     """(n_problems, n_new, n_features + 1) in the user's units. The evidence decides a group of -1."""
+    if not (data.family.is_quadratic or data.family.has_labels):
+        raise ValueError(f"add_tasks cannot share structure under family={data.family.name!r}. Fit again.")
     # Floors are isotropic, so the intercept must be on the scale of the features.
     sizes = model.spread * model.space.multiplier[:-1]
     unit = float(np.sqrt(np.square(sizes).mean())) or 1.0

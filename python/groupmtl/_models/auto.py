@@ -364,6 +364,7 @@ def _interval_state(
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class AutoMTLRegressor(IntervalRegressor, AutoMTL):
     """The estimator to start with: it tunes the others on the same within-task folds, and blends them.
 

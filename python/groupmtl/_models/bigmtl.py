@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from groupmtl._data import Dataset, Fold
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Sharing
-from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.predicting import Classifier, FamilyRegressor
 from groupmtl._estimator.registry import public
 from groupmtl._fitted import Model
 from groupmtl._groups.geometry import indicator
@@ -27,6 +27,7 @@ from groupmtl._selection.search import Ladder
 from groupmtl._selection.tuning import Tuning
 from groupmtl._selection.validation import Validation
 from groupmtl._solvers import bilevel
+from groupmtl._solvers.fit import Fit
 from groupmtl._support.parameters import Params, Strength, check_choice, check_count, check_number, is_number
 from groupmtl._support.typing import Floats
 
@@ -130,62 +131,58 @@ class BiGMTL(Sharing):
             problem, params["theta"], params["lam"], self.eps, point, self.tol, self.max_iter, final
         )
 
-    def _solve_all(
-        self,
-        data: Dataset,
-        problems: list[Problem],
-        params: Params,
-        starts: list[Solution] | None,
-        final: bool,
-    ) -> list[Solution]:
+    def _advance(self, fit: Fit, params: Params, final: bool) -> Fit:
+        data = fit.data
         if self.max_groups == 1:
             theta = np.ones((data.n_tasks, 1))
         elif self._pilot_lam is None:
             theta = self._learn_theta(data, params)
-        elif starts:
-            theta = starts[0].state["theta"]
+        elif fit.solutions:
+            theta = fit.solutions[0].state["theta"]
         else:
             # Each fold proposes its own groups, so its test rows have no say in them.
             theta = self._proposal(data, params | {"lam": self._pilot_lam})
         used = theta[:, theta.any(axis=0)]
-        solutions = super()._solve_all(data, problems, params | {"theta": used}, starts, final)
+        fit = super()._advance(fit, params | {"theta": used}, final)
         if final:
-            for solution in solutions:
+            for solution in fit.solutions:
                 solution.state["theta"] = np.pad(used, ((0, 0), (0, self.max_groups - used.shape[1])))
-        return solutions
+        return fit
 
-    def _one_group(self, data: Dataset, params: Params, whole: Dataset) -> tuple[list[Floats], TaskCloud]:
-        """The points of one trace norm, and its tasks as a cloud.
+    def _one_group(self, data: Dataset, params: Params, whole: Dataset) -> tuple[Fit, TaskCloud]:
+        """The fit of one trace norm, and its tasks as a cloud.
 
         A fit with groups would confirm them, so this one is what proposes groups and what merges them.
         """
-        problems = data.problems(self._setting(params), whole)
         single = params | {"theta": np.ones((data.n_tasks, 1))}
-        points = [self._solve(problem, single, None, False).point for problem in problems]
-        slopes = np.array([point[:-1, :-1] + point[-1, :-1] for point in points])
-        spread = problems[0].space.multiplier[:-1] * data.moments.spread
-        return points, TaskCloud(task_points(slopes, spread), data.task_rows)
+        fit = super()._advance(Fit.start(data, self._setting(params), whole), single, final=False)
+        slopes = np.array([each.point[:-1, :-1] + each.point[-1, :-1] for each in fit.solutions])
+        spread = fit.problems[0].space.multiplier[:-1] * data.moments.spread
+        return fit, TaskCloud(task_points(slopes, spread), data.task_rows)
 
     def _proposal(self, data: Dataset, params: Params) -> Floats:
         return indicator(self._one_group(data, params, data)[1].proposal(self.max_groups))
 
     def _learn_theta(self, data: Dataset, params: Params) -> Floats:
+        """A family's shape is held at that of the single trace norm."""
         setting, lam = self._setting(params), params["lam"]
         # Noise in the gradient grows as the root of the rows, and so does the strength that holds it back.
         power = 0.5 if self.loss_reduction == "sum" else -0.5
         if self._held_out is None:
-            points, cloud = self._one_group(data, params, data)
-            splits = bilevel.fresh_splits(data, setting, check_random_state(self.random_state))
+            single, cloud = self._one_group(data, params, data)
+            splits = bilevel.fresh_splits(single.data, setting, check_random_state(self.random_state))
             lam *= 0.5**power
         else:
             pooled, held_out = bilevel.pool(data, self._held_out)
             growth = pooled.task_rows.sum() / data.task_rows.sum()
-            points, cloud = self._one_group(pooled, params | {"lam": lam * growth**power}, data)
-            splits = itertools.repeat(bilevel.pair_up(Fold(data, held_out), setting, data))
+            single, cloud = self._one_group(pooled, params | {"lam": lam * growth**power}, data)
+            fold = Fold(*(each.with_family(single.data.family) for each in (data, held_out)))
+            splits = itertools.repeat(bilevel.pair_up(fold, setting, data))
 
         theta = indicator(cloud.proposal(self.max_groups))
         if theta.shape[1] == 1 or lam == 0:
             return theta
+        points = [solution.point for solution in single.solutions]
         mu = _SMOOTHING * max(singular_values(point).max(initial=0.0) for point in points)
         implicit, fresh = self.hypergradient == "implicit", self._held_out is None
         hypergradient = (
@@ -210,7 +207,8 @@ def _merged(theta: Floats, cloud: TaskCloud) -> Floats:
 
 
 @public
-class BiGMTLRegressor(Regressor, BiGMTL):
+@dataclass(kw_only=True, repr=False, eq=False)
+class BiGMTLRegressor(FamilyRegressor, BiGMTL):
     """Least squares with a trace norm within groups of tasks, the groups being learned.
 
     Memberships descend the loss on fresh halves of each task's rows, or on `X_val` if it is given.

@@ -242,6 +242,7 @@ def _stages(state: dict[str, np.ndarray]) -> list[Stage]:
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class HierarchicalRegressor(IntervalRegressor, Hierarchical):
     """A linear mixed model that finds its own structure, with intervals and nothing to tune.
 

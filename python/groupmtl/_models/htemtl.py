@@ -11,7 +11,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Sharing
-from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.predicting import Classifier, FamilyRegressor
 from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
@@ -126,7 +126,8 @@ class HTEMTL(Sharing):
 
 
 @public
-class HTEMTLRegressor(Regressor, HTEMTL):
+@dataclass(kw_only=True, repr=False, eq=False)
+class HTEMTLRegressor(FamilyRegressor, HTEMTL):
     """Least squares with coefficients that express each other through low-rank task and feature matrices."""
 
 

@@ -8,11 +8,12 @@ from groupmtl._data import Dataset, RowData
 from groupmtl._data.dataset import Moments
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Penalized
-from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.predicting import Classifier, FamilyRegressor
 from groupmtl._estimator.registry import public
 from groupmtl._fitted import Model
 from groupmtl._selection.scales import Scales, ridge_ladder
 from groupmtl._selection.search import Ladder
+from groupmtl._solvers.fit import Fit
 from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, Strength, is_auto
 
@@ -55,15 +56,23 @@ class Independent(Penalized):
         if model.setting.share_mean:
             return super()._add_tasks(model, data, ids)
         data.moments = Moments(model.space.center, model.spread)
-        added = [
-            problem.space.to_user_units(self._solve(problem, model.params, None, final=True).point[:-1])
-            for problem in data.problems(model.setting)
-        ]
+        data.margin_origin = model.space.baseline if data.family.has_counts else 0.0
+
+        def solve(problem: Problem, start: Solution | None) -> Solution:
+            return self._solve(problem, model.params, start, final=True)
+
+        fit = Fit.start(data, model.setting)
+        if not data.family.is_convex:
+            fit = fit.solved_once(solve)  # from a wide start, as the old tasks were
+        fit = fit.at(model.family).solved_once(solve)
+        pairs = zip(fit.problems, fit.solutions, strict=True)
+        added = [problem.space.to_user_units(solution.point[:-1]) for problem, solution in pairs]
         return model.with_tasks(data.task_rows, np.array(added))
 
 
 @public
-class IndependentRegressor(Regressor, Independent):
+@dataclass(kw_only=True, repr=False, eq=False)
+class IndependentRegressor(FamilyRegressor, Independent):
     """A ridge regression per task, with one strength `lam` for all: the baseline that sharing must beat.
 
     Each task has a free intercept of its own, and nothing is shared unless `share_mean=True`.

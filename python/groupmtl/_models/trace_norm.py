@@ -11,7 +11,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Penalized, Sharing
-from groupmtl._estimator.predicting import Classifier, Regressor
+from groupmtl._estimator.predicting import Classifier, FamilyRegressor
 from groupmtl._estimator.registry import public
 from groupmtl._fitted import Model
 from groupmtl._input import Ids, Schema, listing
@@ -145,13 +145,18 @@ class GroupTraceNorm(Sharing):
     @property
     def duality_gap_(self) -> float:
         """float: The objective minus a feasible dual value, over the objective. It bounds the objective's
-        relative error."""
+        relative error, with the learned shape held fixed. Student's loss is not convex, and has none."""
+        if not self._model.family.is_convex:
+            raise AttributeError(
+                f"duality_gap_ needs a convex loss, and that of family={self._model.family.name!r} is not."
+            )
         gaps = [solution.state["gap"] * solution.history[-1] for solution in self._model.solutions]
         return float(sum(gaps) / (self.objective_ or 1.0))
 
 
 @public
-class GroupTraceNormRegressor(Regressor, GroupTraceNorm):
+@dataclass(kw_only=True, repr=False, eq=False)
+class GroupTraceNormRegressor(FamilyRegressor, GroupTraceNorm):
     """Least squares with a trace norm on the coefficients of each known group of tasks."""
 
 

@@ -12,7 +12,7 @@ from sklearn.utils import indexable
 from groupmtl._data import Dataset, RowData
 from groupmtl._data.problem import ModelSpace, Setting
 from groupmtl._families import Family
-from groupmtl._fitted import Fitted, Model, TaskCoefficients
+from groupmtl._fitted import Fitted, Model, TaskCoefficients, known_terms
 from groupmtl._input import Schema
 from groupmtl._input.columns import take_rows
 from groupmtl._input.raw import RawData
@@ -21,6 +21,8 @@ from groupmtl._selection.validation import Score, negative_loss
 from groupmtl._support.typing import Floats
 
 _METRIC_SCORER = type(get_scorer("r2"))
+# A candidate whose mean overflows or vanishes should lose, not end the search. Squares stay finite.
+_LARGEST_LOG = 300.0
 
 
 def make_score(estimator: Any, schema: Schema, family: Family, given: RawData) -> Score:
@@ -50,7 +52,7 @@ def _stand_in(blank: Any, schema: Schema, family: Family, coefficients: Floats) 
     """An estimator that predicts with these coefficients, and has nothing else."""
     estimator, nothing = copy.copy(blank), np.empty(0)
     setting, space = Setting(False, False, False), ModelSpace(nothing, nothing, 0.0)
-    terms = (TaskCoefficients(coefficients),)
+    terms = (TaskCoefficients(coefficients), *known_terms(schema))
     estimator._fitted = Fitted(schema, Model(family, terms, {}, setting, space, [], nothing, nothing))
     return estimator
 
@@ -72,7 +74,10 @@ class _MetricScore:
         truth = test.target + test.target_origin if classes is None else classes[test.target.astype(int)]
         weights = {} if test.weight is None else {"sample_weight": test.weight}
         estimator = _stand_in(self.blank, schema, test.family, identity)
-        return float(self.scorer(estimator, test.margins(coefficients).T, truth, **weights))
+        margins = test.margins(coefficients).T
+        if test.family.has_counts:
+            margins = margins.clip(-_LARGEST_LOG, _LARGEST_LOG)
+        return float(self.scorer(estimator, margins, truth, **weights))
 
 
 @dataclass

@@ -12,9 +12,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from groupmtl._data import Dataset, Fold
-from groupmtl._data.problem import Problem, Setting, Solution
+from groupmtl._data import Fold
+from groupmtl._data.problem import Setting
 from groupmtl._selection.validation import Score, Validation
+from groupmtl._solvers.fit import Fit
 from groupmtl._support.parameters import Params
 from groupmtl._support.progress import ProgressBar
 from groupmtl._support.threads import check_cancelled, run_jobs
@@ -38,16 +39,9 @@ class Ladder:
 class Searchable(Protocol):
     def _setting(self, params: Params) -> Setting: ...
 
-    def _solve_all(
-        self,
-        data: Dataset,
-        problems: list[Problem],
-        params: Params,
-        starts: list[Solution] | None,
-        final: bool,
-    ) -> list[Solution]: ...
+    def _advance(self, fit: Fit, params: Params, final: bool) -> Fit: ...
 
-    def _coefficients(self, problems: list[Problem], solutions: list[Solution]) -> Floats: ...
+    def _coefficients(self, fit: Fit) -> Floats: ...
 
 
 class Ladders(Protocol):
@@ -56,12 +50,11 @@ class Ladders(Protocol):
 
 
 def score_path(model: Searchable, fold: Fold, path: list[Params], score: Score) -> list[float]:
-    problems = fold.train.problems(model._setting(path[0]))
-    solutions, scores = None, []
+    fit, scores = Fit.start(fold.train, model._setting(path[0])), []
     for params in path:
         check_cancelled()
-        solutions = model._solve_all(fold.train, problems, params, solutions, final=False)
-        scores.append(score(fold.test, model._coefficients(problems, solutions)))
+        fit = model._advance(fit, params, final=False)
+        scores.append(score(fold.test, model._coefficients(fit)))
     return scores
 
 

@@ -5,11 +5,12 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from groupmtl._data import Dataset
-from groupmtl._data.problem import Problem, Solution
+from groupmtl._data import Dataset, RowData
+from groupmtl._families import Family
 from groupmtl._selection.scales import Scales, ridge_ladder
 from groupmtl._selection.search import Ladder, Search, Searchable
 from groupmtl._selection.validation import Validation, negative_loss
+from groupmtl._solvers.fit import ROUGH_SHAPE, Fit, rough_family
 from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, is_auto, is_number
 from groupmtl._support.progress import ProgressBar
@@ -36,18 +37,10 @@ class _RidgePilot:
     def __init__(self, model: Tunable) -> None:
         self._setting, self._coefficients = model._setting, model._coefficients
 
-    def _solve_all(
-        self,
-        data: Dataset,
-        problems: list[Problem],
-        params: Params,
-        starts: list[Solution] | None,
-        final: bool,
-    ) -> list[Solution]:
-        return [
-            solve_ridge(each, params["ridge"], starts[i] if starts else None, 1e-4, 200)
-            for i, each in enumerate(problems)
-        ]
+    def _advance(self, fit: Fit, params: Params, final: bool) -> Fit:
+        return fit.solved(
+            lambda each, start: solve_ridge(each, params["ridge"], start, 1e-4, 200), ROUGH_SHAPE
+        )
 
 
 class Tuning:
@@ -73,6 +66,9 @@ class Tuning:
         # The pilot is compared by its loss whatever the scoring: it only sets ranges.
         by_loss = copy.copy(self._validation)
         by_loss.folds, by_loss.score = self._validation.folds, negative_loss
+        needs_shape = self._data.family.shape and not self._validation.has_shape and by_loss.folds
+        if needs_shape:
+            by_loss.score_at(rough_family(self._data))
         self._pilot = Search(
             _RidgePilot(model), [*names, "ridge"], self._ladder, by_loss, model.n_jobs, progress
         )
@@ -80,10 +76,27 @@ class Tuning:
             found = self._pilot.run()
             for name, ladder in self._switches.items():
                 self._switches[name] = Ladder(ladder.values, list(ladder.values).index(found[name]))
+        if needs_shape:
+            self._validation.score_at(self._held_out_family())
         search = Search(
             model, [*names, *model._strengths], self._ladder, self._validation, model.n_jobs, progress
         )
         return search.run(), search.trials()
+
+    def _held_out_family(self) -> Family:
+        """The shape of the pilot's validation errors. Deviances compare only at one shape, and that of the
+        training errors would be too narrow."""
+        pilot = _RidgePilot(self._model)
+        params = self._starts() | {"ridge": self._pilot.best_on_path(self._starts())}
+        columns = []
+        for train, test in self._validation.folds:
+            assert isinstance(test, RowData)
+            fit = pilot._advance(Fit.start(train, pilot._setting(params)), params, final=False)
+            margins = test.margins(pilot._coefficients(fit))[0] - test.target_origin
+            columns.append(
+                [test.target, margins, np.ones(len(margins)) if test.weight is None else test.weight]
+            )
+        return self._data.family.fitted_to(*np.hstack(columns))
 
     def _ladder(self, name: str, earlier: Params) -> Ladder:
         if name in self._switches:
@@ -100,7 +113,7 @@ class Tuning:
         """Sizes hardly depend on the intercepts' penalty, so they are measured under the first one met."""
         key = params["share_mean"], params["standardize"]
         if key not in self._scales:
-            problems = self._data.problems(self._model._setting(params))
+            problems = Fit.start(self._data, self._model._setting(params)).problems
             switches = {"share_mean": key[0], "standardize": key[1]}
             self._scales[key] = Scales(problems, lambda: self._pilot.best_on_path(self._starts() | switches))
         return self._scales[key]

@@ -12,6 +12,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
 from groupmtl._data import Dataset, Fold, RowData
+from groupmtl._families import Family
 from groupmtl._support.parameters import check_count
 from groupmtl._support.typing import Floats, Ints
 
@@ -20,7 +21,7 @@ Score = Callable[[Dataset, Floats], float]
 
 
 def negative_loss(test: Dataset, coefficients: Floats) -> float:
-    """Minus the mean squared error or log loss. It needs no rows, and is steadier than accuracy."""
+    """Minus the mean squared error, deviance or log loss. It needs no rows, and is steadier than accuracy."""
     return -float(test.task_losses(coefficients).sum() / test.task_rows.sum())
 
 
@@ -42,6 +43,7 @@ class Validation:
     score: Score = negative_loss
     split_arguments: Callable[[], tuple[Any, Any, Any]] | None = None  # X, y and groups for a splitter
     reports_unseen: bool = True
+    has_shape: bool = False  # whether `score_at` has been called
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -72,6 +74,11 @@ class Validation:
                 stacklevel=2,
             )
         return folds
+
+    def score_at(self, family: Family) -> None:
+        """From now on, every fold's test rows have this one shape."""
+        self.folds = [Fold(train, test.with_family(family)) for train, test in self.folds]
+        self.has_shape = True
 
     def _take(self, rows: Ints) -> RowData:
         assert isinstance(self.data, RowData)

@@ -8,7 +8,7 @@ from typing import Any
 
 from groupmtl._data.problem import ModelSpace, Setting, Solution
 from groupmtl._families import FAMILIES, Family
-from groupmtl._fitted import Fitted, Model, Noise, TaskCoefficients, TaskPosterior, Term
+from groupmtl._fitted import Exposure, Fitted, Model, Noise, TaskCoefficients, TaskPosterior, Term
 from groupmtl._input import Factor, Schema
 from groupmtl._storage.archive import NewerFile
 from groupmtl._storage.shapes import (
@@ -75,6 +75,7 @@ _COEFFICIENTS = {"coefficients": array("problems, tasks+1, features+1", finite=T
 
 _TERMS = {
     "task_coefficients": Record(TaskCoefficients, _COEFFICIENTS),
+    "exposure": Record(Exposure, {}),
     "task_posterior": Record(
         TaskPosterior,
         {
@@ -166,6 +167,9 @@ RECORDS: dict[str, Record] = {
             "has terms that do not match its tasks and features": lambda f: all(
                 term.fits(f.schema) for term in f.model.terms
             ),
+            "has no single term for its exposure": lambda f: (
+                f.schema.exposure_column is None or f.model.terms.count(Exposure()) == 1
+            ),
             "has several problems for a two-dimensional y": lambda f: (
                 not f.schema.wide or len(f.model.solutions) == 1
             ),
@@ -211,7 +215,11 @@ RECORDS: dict[str, Record] = {
     ),
     **_TERMS,
     **{
-        name: Record(family, {each.name: number for each in dataclasses.fields(family)})
+        name: Record(
+            family,
+            {each.name: number for each in dataclasses.fields(family)},
+            {"has a shape out of its range": lambda f: f.is_valid},
+        )
         for name, family in FAMILIES.items()
     },
 }
