@@ -9,6 +9,7 @@ from groupmtl._distributed.partitions import blank_row, read_partition, summariz
 from groupmtl._input import Roles, Schema, read_training
 from groupmtl._input.columns import Coded, factorize
 from groupmtl._input.encoders import NUMBER, Numbers, warn_of_empty
+from groupmtl._input.features import Encoding
 from groupmtl._input.ids import join_ids, warn_of_look_alikes
 from groupmtl._input.numeric import as_numbers, precision_of
 from groupmtl._input.raw import RawData
@@ -71,8 +72,9 @@ class _Mean:
 
     @classmethod
     def of(cls, values: np.ndarray, weight: Floats | None) -> "_Mean":
-        learned, known = Numbers.learn(values, weight), ~np.isnan(values)
-        total = float(known.sum() if weight is None else weight[known].sum())
+        learned = Numbers.learn(values, weight)
+        known = ~np.isnan(values) if learned.flagged else slice(None)
+        total = float(len(values[known]) if weight is None else weight[known].sum())
         return cls(learned.fill or 0.0, total, learned.flagged, precision_of(values.dtype))
 
     def __add__(self, other: "_Text | _Mean") -> "_Text | _Mean":
@@ -111,9 +113,12 @@ def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
             numbers[at] = as_numbers(column, source)
     ids = read_ids(table, outline.task_column, part.task)
     tasks = outline.tasks if ids is None else ids.values
-    schema = replace(outline, tasks=tasks, levels={at: text.levels.values for at, text in texts.items()})
-    schema = replace(schema, flagged=tuple(texts) if schema.means is not None else ())
-    observed = read_partition(schema, part, name)
+    # The targets and weights are read without the features, which cannot be encoded yet.
+    bare = Schema(tasks if ids is None else np.arange(len(tasks)), None, 0, None, outline.wide, None)
+    no_features = np.empty((table.shape[0], 0))
+    observed = read_partition(
+        bare, part._replace(X=no_features, task=None if ids is None else ids.codes), name
+    )
     if observed is None:
         row_weight: Floats | None = np.zeros(table.shape[0])
         totals, target = np.zeros(len(tasks)), _Mean.of(np.empty(0), None)
@@ -122,7 +127,11 @@ def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
         row_weight, target = observed.row_weights(), _Mean.of(observed.target, observed.weight)
         totals = np.bincount(observed.task, observed.weight, len(tasks)).astype(np.float64)
     means = {at: _Mean.of(values, row_weight) for at, values in numbers.items()}
-    return _Census(_Tally(tasks, totals), {**texts, **means, _TARGET: target})
+    columns: dict[int, _Text | _Mean] = {**texts, **means}
+    if outline.means is None and any(each.has_holes for each in columns.values()):
+        # This refuses them now, and not a pass later.
+        Encoding(outline.encoding.columns, {at: text.levels.values for at, text in texts.items()}).read(table)
+    return _Census(_Tally(tasks, totals), columns | {_TARGET: target})
 
 
 class Survey(NamedTuple):

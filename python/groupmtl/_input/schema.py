@@ -30,7 +30,9 @@ class Sources(NamedTuple):
 
 def feature_columns(width: int, others: Iterable[int | None]) -> Ints:
     """The positions in X that are left when those with another role are taken out."""
-    return np.delete(np.arange(width), [at for at in others if at is not None])
+    is_feature = np.ones(width, dtype=bool)
+    is_feature[[at for at in others if at is not None]] = False
+    return np.flatnonzero(is_feature)
 
 
 @dataclass(frozen=True)
