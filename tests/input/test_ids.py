@@ -164,3 +164,7 @@ def test_known_groups_finds_its_tasks_from_any_zone():
     groups = dict(zip(INSTANTS["another zone"], CODES > 0, strict=True))
     model = GroupTraceNormRegressor(lam=1.0, known_groups=groups).fit(X, Y, task=INSTANTS["python"])
     assert_array_equal(model.task_groups(), [0, 1, 1])
+
+
+def test_a_summary_gives_durations_in_days():
+    assert "2 days, 0:00:00" in GroupTraceNormRegressor(lam=1.0).fit(X, Y, task=SPANS).summary()

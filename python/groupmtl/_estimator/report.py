@@ -89,6 +89,8 @@ def choices_text(params: Mapping[str, Any]) -> str:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, np.timedelta64):
+        return str(value.item()) if np.datetime_data(value.dtype)[0] == "us" else str(value)
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
     return f"{value:.4g}" if isinstance(value, float) else str(value)
