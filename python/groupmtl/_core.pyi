@@ -5,7 +5,7 @@ orientation.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -172,29 +172,76 @@ def self_expression_admm(
     W: Floats, lam: float, gamma: float, tol: float, sweeps: int, /
 ) -> tuple[Floats, Floats]: ...
 
-# The hierarchical model. Stacks have shape (n_tasks, side, side).
-def marginal_forms(
-    moments: Floats, factor: Floats, noise: Floats, scale: Floats, /
-) -> tuple[Floats, Floats]: ...
-def marginal_scores(
-    forms: Floats, scale: Floats, centre: Floats, spread: Floats, n_varying: int, /
-) -> tuple[Floats, Floats, float, float]: ...
-def task_posteriors(
-    forms: Floats, factor: Floats, scale: Floats, centre: Floats, spread: Floats, with_covariances: bool, /
-) -> tuple[Floats, Floats]: ...
-def scale_profiles(
-    moments: Floats, factor: Floats, centre: Floats, spread: Floats, ratios: Floats, /
-) -> tuple[Floats, Floats]: ...
-def logistic_moments(
-    features: Floats,
-    order: Ints,
-    starts: Ints,
-    labels: Floats,
-    weights: Floats,
-    means: Floats,
-    covariances: Floats,
+# The hierarchical model's engine; cpp/mixed has the definitions. Stacks go by level, and lists by factor.
+class Levels:
+    def __init__(
+        self, codes: list[Ints], sizes: list[int], widths: list[int], most_flops: float, /
+    ) -> None: ...
+    def is_exact(self) -> bool: ...
+
+class LevelPrior: ...
+
+def scaled_prior(variances: Ints, first_correlation: int, spread: float, scales: Floats, /) -> LevelPrior: ...
+def cholesky_prior(width: int, first: int, /) -> LevelPrior: ...
+def given_prior(precisions: Floats, choices: Ints, scales: Floats, /) -> LevelPrior: ...
+
+class Evidence:
+    def __init__(
+        self,
+        levels: Levels,
+        shared: Floats,
+        features: list[Floats],
+        targets: Floats,
+        offsets: Floats,
+        weights: Floats,
+        precisions: Floats,
+        margins: Floats,
+        sites: str,
+        family: Family,
+        /,
+    ) -> None: ...
+    def set_rows(self, offsets: Floats, precisions: Floats, /) -> None: ...
+    def learn(
+        self,
+        priors: list[LevelPrior],
+        shared_variances: Ints,
+        shared_precisions: Floats,
+        treatment: str,
+        start: Floats,
+        centre: Floats,
+        precision: Floats,
+        lower: Floats,
+        upper: Floats,
+        tol: float,
+        max_iter: int,
+        /,
+    ) -> dict[str, Any]: ...
+    def finish(self) -> None: ...
+    # The shared coefficients, and the root of their covariance.
+    def shared(self) -> tuple[Floats, Floats]: ...
+    # The deviations, their covariances given the shared coefficients, and their loadings.
+    def levels(self, factor: int, /) -> tuple[Floats, Floats, Floats]: ...
+    # Two factors, their levels that occur together, and those levels' covariances with the second's as rows.
+    def pairs(self) -> list[tuple[int, int, Ints, Ints, Floats]]: ...
+    def margins(self) -> Floats: ...
+    def variances(self) -> Floats: ...
+    # Precisions, targets and constants.
+    def sites(self) -> tuple[Floats, Floats, Floats]: ...
+    def summaries(self, factor: int, /) -> tuple[Floats, Floats, Floats, Floats, Floats]: ...
+
+def level_profiles(
+    information: Floats,
+    doubt: Floats,
+    fitted: Floats,
+    pull: Floats,
+    squares: Floats,
+    centre: Floats,
+    root: Floats,
+    whitener: Floats,
+    ratios: Floats,
+    units: Floats,
     /,
-) -> Floats: ...
+) -> tuple[Floats, Floats]: ...
 def spectral_ball_prox(V: Floats, radius: float, /) -> Floats: ...
 def implicit_hypergradient(
     train: Problem,

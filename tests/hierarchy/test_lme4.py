@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from groupmtl._hierarchy.marginal import Belief, Prior
+from groupmtl._hierarchy.tasks import tasks_from_rows
 from numpy.testing import assert_allclose
 from sklearn.utils import Bunch
 
 from groupmtl import HierarchicalClassifier, HierarchicalRegressor
-from groupmtl._hierarchy.marginal import Belief, Prior
-from groupmtl._hierarchy.tasks import tasks_from_rows
 from hierarchy.record_lme4 import CASES, RECORD
 from hierarchy.samples import coef_error, fit
 

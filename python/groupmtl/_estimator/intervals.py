@@ -1,21 +1,31 @@
 """Standard errors and prediction intervals, for a regressor whose terms know their doubt."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from groupmtl._estimator.lazy import distributed, is_lazy
 from groupmtl._estimator.predicting import FamilyRegressor
-from groupmtl._support.parameters import is_number
+from groupmtl._support.parameters import check_choice, check_level
 from groupmtl._support.typing import Floats
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class IntervalRegressor(FamilyRegressor):
+    """A regressor that knows its doubt.
+
+    Parameters
+    ----------
+    weight_kind : {"frequency", "precision", "inverse_variance"}
+        What a sample weight of w says: that the row was seen w times; that its noise variance is the common
+        one over w, as for a mean of w values and as in lme4; or that its variance is known to be 1 / w, as in
+        a meta-analysis.
+    """
+
+    weight_kind: str = "frequency"
+
     def _check_params(self) -> None:
         super()._check_params()
-        if self.family != "gaussian":
-            raise ValueError(
-                f"{type(self).__name__} cannot fit family={self.family!r}. HTEMTLRegressor, BiGMTLRegressor, "
-                "GroupTraceNormRegressor and IndependentRegressor can."
-            )
+        check_choice("weight_kind", self.weight_kind, "frequency", "precision", "inverse_variance")
 
     def predict(self, X: Any, *, task: Any = None, return_std: bool = False) -> Any:
         """One value per row, or per row and task after a fit on a two-dimensional y.
@@ -32,8 +42,7 @@ class IntervalRegressor(FamilyRegressor):
     def predict_interval(self, X: Any, *, task: Any = None, level: float = 0.9) -> Floats:
         """Lower and upper bounds, on a last axis of length 2, that hold a new observation with probability
         `level`. Known and unseen tasks may be mixed; the less is known of a task, the wider its intervals."""
-        if not is_number(level) or not 0 < level < 1:
-            raise ValueError(f"level must lie strictly between 0 and 1, such as 0.9, not {level!r}.")
+        check_level(level)
         if is_lazy(X):
             return distributed().predict(self, "predict_interval", X, task, level=level)
         fitted, observed = self._read(X, task)

@@ -20,13 +20,13 @@ def with_new_tasks(estimator: Any, given: RawData) -> Fitted:
     if numbers.min() < 0:
         known = listing(schema.tasks[np.unique(observed.task[numbers < 0])])
         raise ValueError(f"Task {known} is in the model already. Only fit can update a task.")
+    schema = schema.extended(observed.unseen, observed.unseen_levels)
+    observed = replace(observed, task=numbers, n_levels=tuple(len(each.levels) for each in schema.factors))
     with kernel_threads(estimator.n_jobs):
-        data = RowData.read(
-            replace(observed, task=numbers), len(observed.unseen), model.family, model.setting.fit_intercept
-        )
+        data = RowData.read(observed, len(observed.unseen), model.family, model.setting.fit_intercept)
         model = estimator._add_tasks(model, data, observed.unseen)
     if not np.isfinite(model.coefficients).all():
         raise ValueError(
             "The new coefficients overflowed: the rows hold values far larger than those seen in fit."
         )
-    return Fitted(schema.extended(observed.unseen), model)
+    return Fitted(schema, model)

@@ -1,21 +1,32 @@
 """What a fit learns, as immutable values. A model's margin is a sum of terms, one file each."""
 
+from groupmtl._fitted.deviations import Deviations, Parent, Population
 from groupmtl._fitted.exposure import Exposure, known_terms
+from groupmtl._fitted.mixed_terms import FactorEffects, MixedTasks, sources_agree
 from groupmtl._fitted.model import Model, Noise
 from groupmtl._fitted.prediction import Fitted
 from groupmtl._fitted.task_coefficients import TaskCoefficients
 from groupmtl._fitted.task_posterior import TaskPosterior
+from groupmtl._fitted.task_prior import ScalePrior, TaskPrior
 from groupmtl._fitted.term import Cells, Doubt, Term
 
 __all__ = [
     "Cells",
+    "Deviations",
     "Doubt",
     "Exposure",
+    "FactorEffects",
     "Fitted",
+    "MixedTasks",
     "Model",
     "Noise",
+    "Parent",
+    "Population",
+    "ScalePrior",
     "TaskCoefficients",
     "TaskPosterior",
+    "TaskPrior",
     "Term",
     "known_terms",
+    "sources_agree",
 ]

@@ -55,7 +55,8 @@ class Fitted:
         """The margin's mean and variance, and the noise. An unseen level is in the variance alone."""
         cells = Cells(observed, self.schema)
         doubt, noise = (_for_users(each, "An interval") for each in self._doubt_and_noise(cells))
-        return _for_users(self._summed(cells), "A prediction"), doubt, noise
+        first, *others = (term.centres(cells) for term in self.model.terms)
+        return _for_users(sum(others, start=first), "A prediction"), doubt, noise
 
     def _summed(self, cells: Cells) -> Floats:
         first, *others = self.model.terms

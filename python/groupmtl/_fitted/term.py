@@ -79,6 +79,11 @@ class Term(ABC):
     def fits(self, schema: Schema) -> bool:
         """Whether its sizes are the schema's. `load` asks."""
 
+    def centres(self, cells: Cells) -> Floats:
+        """The posterior mean of the term, about which `doubt` lies. Under a curved link `margins` may
+        differ."""
+        return self.margins(cells)
+
     def unseen_variances(self, cells: Cells) -> Floats | None:
         """Where a cell's level was not seen in the fit, the variance over the levels that it could be, and
         elsewhere zero. A prediction averages over it. None stands for zeros."""

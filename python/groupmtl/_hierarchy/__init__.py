@@ -1,11 +1,20 @@
-"""The hierarchical model: a prior over the tasks' coefficients, learned by restricted marginal likelihood.
+"""The hierarchical model: a mixed model whose prior is learned by marginal likelihood. cpp/mixed has its
+engine.
 
-marginal      the likelihood and the posterior under one given prior
-tasks         the data, as moments; the logistic loss is re-expanded as the posterior moves
-covariance    the prior's variances and correlations
+coordinates   between the user's units and the standard ones used here
+rows          one problem's rows in those units
+columns       what the columns are like, and from that the prior of the shared coefficients
+engine        one design in the core
+variances     the hyperpriors, and the variances and correlations under them
+classical     lme4's model, which has none
 task_scales   each task's own noise, and how far it strays
-mixture       the posterior under groups of tasks, each with a prior of its own
-proposals     partitions of the tasks that may be worth such priors
-learning      which of these pieces the evidence supports, and how it weighs the stages on the way
-coordinates   between the user's units and the standardised ones used here
+task_groups   groups of tasks, each with a prior of its own
+learning      which of these pieces the evidence supports
+structure     what either way of learning hands on
+posterior     from a structure and rows to fitted terms
+placing       new tasks under a mixture of priors
+updating      new rows under a fitted posterior
+fitting       all of that, between a data set and a Model
+version1      new tasks for a model from a file in format 1
+added_tasks   a prior for new tasks, read off a penalised model's coefficients
 """

@@ -10,19 +10,18 @@ subspace it is nearly flat, and outside it a trace norm is not quadratic at all.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from groupmtl._data import RowData
 from groupmtl._data.problem import ModelSpace, Solution
-from groupmtl._fitted import Model
+from groupmtl._families import Family, Student
+from groupmtl._fitted import Model, ScalePrior
 from groupmtl._groups.geometry import principal_axes
-from groupmtl._hierarchy.marginal import Belief
-from groupmtl._hierarchy.mixture import Group, Stage, explain
-from groupmtl._hierarchy.task_scales import ScalePrior
-from groupmtl._hierarchy.tasks import Tasks, tasks_from_rows
+from groupmtl._hierarchy.placing import Component, place
+from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.typing import Floats, Ints
 
 # Each floor's variance along a typical row, over the noise's plus the old tasks'; and its prior weight. They
@@ -46,33 +45,35 @@ class _Structure:
     floors: Floats
     noise: float
 
-    def prior(self, n_more_axes: int, only: int) -> list[Stage]:
-        """With further axes, along which only the floors allow a task to move."""
-        scales, groups = ScalePrior.common(self.noise), []
+    def posterior_means(self, rows: Rows, only: int) -> Floats:
+        """The rows may have further axes, along which only the floors allow a task to move."""
+        n_more_axes, components = rows.features.shape[1] - self.axes.shape[1], []
+        scales = ScalePrior.common(self.noise if rows.learns_task_noise else 1.0)
         for at in range(len(self.shares)) if only < 0 else [only]:
             values, vectors = np.linalg.eigh(np.pad(self.covariances[at], (0, n_more_axes)))
-            mean = Belief(np.pad(self.centres[at], (0, n_more_axes)), np.zeros((len(values), 0)))
+            centre = np.pad(self.centres[at], (0, n_more_axes))
             for floor, weight in zip(self.floors, _FLOORS.values(), strict=True):
-                factor = vectors * np.sqrt(np.maximum(values, 0) + floor)
-                groups.append(Group.settled(self.shares[at] * weight, factor, scales, mean))
-        return [Stage(1.0, groups)]
+                root = vectors * np.sqrt(np.maximum(values, 0) + floor)
+                components.append(Component(self.shares[at] * weight, centre, root, root[:, :0], scales))
+        return place(rows, [(1.0, components)], self.noise).means
 
 
 def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floats:
     """(n_problems, n_new, n_features + 1) in the user's units. The evidence decides a group of -1."""
-    if not (data.family.is_quadratic or data.family.has_labels):
-        raise ValueError(f"add_tasks cannot share structure under family={data.family.name!r}. Fit again.")
     # Floors are isotropic, so the intercept must be on the scale of the features.
     sizes = model.spread * model.space.multiplier[:-1]
     unit = float(np.sqrt(np.square(sizes).mean())) or 1.0
     units = np.append(np.full(len(sizes), unit), 1.0)
     space = ModelSpace(model.space.center, model.space.multiplier / units, model.space.baseline)
     weights = np.ones(len(data.target)) if data.weight is None else data.weight
+    # The baseline is part of the margin, and the target has its origin back.
+    offset = np.full(len(weights), space.baseline) + (0 if data.offset is None else data.offset)
+    if model.family.has_units:
+        offset -= data.target_origin
     fit = _fit_narrow if data.n_features <= _NARROW else _fit_wide
     coefficients = np.empty((len(model.solutions), data.n_tasks, data.n_features + 1))
     for out, solution, target in zip(coefficients, model.solutions, data.problem_targets(), strict=True):
-        structure = _read_structure(model, solution, units, logistic=data.family.has_labels)
-        target = target + (data.target_origin - space.baseline)
+        structure = _read_structure(model, solution, units)
         step = _BATCH if fit is _fit_narrow else 1
         for group in np.unique(given_groups):
             members = np.flatnonzero(given_groups == group)
@@ -83,25 +84,34 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
                     data.features.matrix[data.rows[kept]],
                     starts,
                     target[kept],
+                    offset[kept],
                     weights[kept],
                     space,
-                    data.family.has_labels,
+                    model.family,
                 )
                 out[batch] = space.to_user_units(fit(rows, structure, group))
     return coefficients
 
 
-def _read_structure(model: Model, solution: Solution, units: Floats, logistic: bool) -> _Structure:
+def _read_structure(model: Model, solution: Solution, units: Floats) -> _Structure:
     points = (solution.point[:-1] + solution.point[-1]) * units
     d, rows = points.shape[1] - 1, model.task_rows[: len(points)]
     slopes = np.eye(d) if d <= _NARROW else principal_axes(points[:, :-1])[1][:, :_MOST_AXES]
     axes = np.pad(slopes, (0, 1))
     axes[-1, -1] = 1.0
     points = points @ axes
-    noise = (
-        1.0 if logistic else max(model.residual_variance, 1e-9 * np.square(points).sum(axis=1).mean()) or 1.0
+    family, noise = model.family, 1.0
+    if family.has_units:
+        noise = family.scale**2 if isinstance(family, Student) else model.residual_variance
+        noise = max(noise, 1e-9 * np.square(points).sum(axis=1).mean()) or 1.0
+    # What a row says of its margin, as a variance: a label at most as much as a target of variance 4.
+    row_noise = (
+        noise
+        if family.has_units
+        else 4.0
+        if family.has_labels
+        else 1 / float(family.mean(np.array(model.space.baseline)))
     )
-    row_noise = 4.0 if logistic else noise  # a label says at most as much as a target of variance 4
 
     theta = solution.state.get("theta", np.ones((len(points), 1)))
     sizes = np.maximum(theta.sum(axis=0), 1e-12)
@@ -126,9 +136,10 @@ class _Rows:
     raw: Floats | sparse.csr_array
     starts: Ints
     target: Floats
+    offset: Floats
     weights: Floats
     space: ModelSpace
-    logistic: bool
+    family: Family
 
     def times(self, columns: Floats) -> Floats:
         scaled = columns * self.space.multiplier[:, None]
@@ -139,14 +150,16 @@ class _Rows:
         slopes = self.raw.T @ factors - np.outer(self.space.center, factors.sum(axis=0))
         return np.pad(slopes, ((0, 1), (0, 0))) * self.space.multiplier[:, None]
 
-    def tasks(self, features: Floats) -> Tasks:
-        return tasks_from_rows(
-            features, np.arange(len(features)), self.starts, self.target, self.weights, self.logistic
+    def tasks(self, features: Floats) -> Rows:
+        sizes = np.diff(self.starts)
+        rows = Rows.of_tasks(
+            features, self.target, np.repeat(np.arange(len(sizes)), sizes), len(sizes), self.family
         )
+        return replace(rows, offset=self.offset, weight=self.weights)
 
 
 def _fit_narrow(rows: _Rows, structure: _Structure, group: int) -> Floats:
-    return explain(rows.tasks(rows.times(structure.axes)), structure.prior(0, group)).tasks.means
+    return structure.posterior_means(rows.tasks(rows.times(structure.axes)), group)
 
 
 def _fit_wide(rows: _Rows, structure: _Structure, group: int) -> Floats:
@@ -174,7 +187,7 @@ def _fit_wide(rows: _Rows, structure: _Structure, group: int) -> Floats:
     kept = values > 1e-10 * max(values[-1], np.square(mixes.T @ inside).sum())
     normalise = vectors[:, kept] / np.sqrt(values[kept])
     tasks = rows.tasks(np.hstack([inside, images @ normalise]))
-    means = explain(tasks, structure.prior(int(kept.sum()), group)).tasks.means.T
+    means = structure.posterior_means(tasks, group).T
     return (axes @ means[: axes.shape[1]] + outside(mixes @ (normalise @ means[axes.shape[1] :]))).T
 
 

@@ -1,174 +1,202 @@
-"""Builds the prior piece by piece, from one variance for all slopes to groups, as the evidence allows."""
+"""Builds the prior piece by piece, from one variance for each factor to groups of tasks, as the evidence
+allows."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
 
-from groupmtl._hierarchy.covariance import MEANS, NOISE, SLOPES, WORTHWHILE, Covariance, Effort, Frame
-from groupmtl._hierarchy.marginal import Belief
-from groupmtl._hierarchy.mixture import Group, Stage, memberships
-from groupmtl._hierarchy.proposals import SMALLEST_GROUP, propose_groups
-from groupmtl._hierarchy.task_scales import ScalePrior, learn_scales
-from groupmtl._hierarchy.tasks import Tasks
-from groupmtl._support.typing import Floats, Ints
+from groupmtl._fitted import ScalePrior, TaskPrior
+from groupmtl._hierarchy.columns import Columns, SharedBasis, Ties
+from groupmtl._hierarchy.engine import NOISE, Engine, plan_levels
+from groupmtl._hierarchy.rows import Rows
+from groupmtl._hierarchy.structure import Likelihood, SolveLimits, Structure, fitted_family, variance_slopes
+from groupmtl._hierarchy.task_groups import SMALLEST_GROUP, find_groups
+from groupmtl._hierarchy.task_scales import TaskLikelihoods, learn_scales
+from groupmtl._hierarchy.variances import WORTHWHILE, Variances
+from groupmtl._support.typing import Ints
 
-# The prior is learned from at most this many tasks. Its variances are then known to a few percent, and more
-# tasks would hardly change a prediction. The mean and the posteriors use them all.
-SAMPLE = 2000
-_HOPELESS = 10.0  # more log evidence than moving a few tasks between groups can gain
-_HOTTEST = 20.0  # so that with many rows the evidence prevails
-_NEGLIGIBLE = 0.01
+# With one factor, the prior is learned from a sample that has this many tasks and rows. Its variances are
+# then known to a few percent, and more would hardly change a prediction. The posterior uses all the rows.
+SAMPLE_TASKS, _SAMPLE_ROWS = 2000, 20_000
+# Some tens of steps are taken. Belief propagation is as good for two crossed factors, and takes over from
+# about 800 levels in the smaller one. With more factors, some are usually nested, where it is not.
+_MOST_FLOPS_OF_TWO, _MOST_FLOPS = 5e8, 5e9
+# At their anchors, a factor's intercepts and its slopes together each explain an eighth of the variance.
+_EXPECTED_SHARE = np.exp(-2.0)
+# Slopes stay unless the evidence is against them. A small variance costs about this much where there is none.
+_BENEFIT_OF_DOUBT = 0.5
+# One slope is dropped if it adds no likelihood and a task's rows resolve less than this share of it.
+_NEGLIGIBLE = 0.05
+# Sites are fitted to one prior. They speak for others only where a task's rows pin its margins down.
+_ROWS_FOR_SITES = 15
+_FEWEST_TASKS = 3  # of which one can be told to be unusual
+_NO_VARIANCE = 1e-10
 
 
 @dataclass(frozen=True)
-class Learned:
-    stages: list[Stage]  # the richest first
-    frame: int  # which of the frames offered was taken
-    history: Floats  # of the negative log posterior of the hyperparameters, before any split into groups
-    noise_freedom: float
+class Choices:
+    shared: Ints  # the slopes that have a population effect
+    varying: list[Ints]  # by factor, the slopes that may vary
+    prunes: bool  # whether the evidence decides which of the tasks' do
+    standardize: bool | None  # None is left to the evidence too
+
+
+@dataclass
+class _Candidate:
+    variances: Variances
+    basis: SharedBasis
+    columns: list[Ints]
+    standardize: bool
 
 
 def learn(
-    tasks: Tasks, frames: list[Frame], narrower: Frame | None, seek_groups: bool, effort: Effort
-) -> Learned:
-    """The first frame is preferred; another must win by a worthwhile margin. In `narrower`, fewer
-    coefficients vary."""
-    if len(tasks.counts) > SAMPLE:
-        tasks = tasks.subset(np.sort(np.random.default_rng(0).permutation(len(tasks.counts))[:SAMPLE]))
-    chosen, covariance = 0, _start(tasks, frames[0], effort)
-    to_beat = covariance.log_evidence() + WORTHWHILE if len(frames) > 1 else np.inf
-    covariance.fit_deviations()
-    plainer = [_as_it_stands(covariance)]
-    best = plainer[0][0]
-    for at, frame in enumerate(frames[1:], 1):
-        # A rival must win both with one variance for all slopes and with one for each.
-        rival = _start(tasks, frame, effort)
-        if rival.log_evidence() > to_beat:
-            rival.fit_deviations()
-            if (evidence := rival.log_evidence()) > best + WORTHWHILE:
-                chosen, covariance, best = at, rival, evidence
-    if narrower is not None:
-        narrow = _start(tasks, narrower, effort)
-        narrow.fit_deviations()
-        plainer.append(_as_it_stands(narrow))
-    evidence, whole = _refine(covariance)
-    gain, groups = _split(covariance, whole, effort) if seek_groups else (0.0, [whole])
-    return Learned(
-        stages=_weighed([(evidence + gain, groups), *plainer], tasks.counts.sum()),
-        frame=chosen,
-        history=np.array(covariance.history),
-        noise_freedom=covariance.noise_freedom,
+    rows: Rows, columns: Columns, choices: Choices, limits: SolveLimits
+) -> tuple[Structure, Engine | None]:
+    """With the engine, if that has all the rows."""
+    sample = _sample(rows)
+    learner = _Learner(sample, columns, choices, limits)
+    best = learner.choose_columns()
+    task_prior = _refine(best.variances, limits)
+    variances = best.variances
+    structure = Structure(
+        family=fitted_family(rows.family, variances.solved),
+        basis=replace(best.basis, precisions=variances.shared_precisions),
+        treatment="integrated",
+        columns=best.columns,
+        roots=variances.solved.roots,
+        vanishing=[0 * root for root in variances.solved.roots],
+        noise=variances.noise,
+        noise_freedom=2 * float(variances.curvature[NOISE, NOISE]),
+        task_prior=task_prior[0],
+        variance_slopes=task_prior[1],
+        evidence_correction=variances.evidence_correction(),
+        history=np.array(variances.history),
+        standardize=best.standardize,
+        most_flops=learner.most_flops,
+    )
+    return structure, variances.engine if sample is rows else None
+
+
+def _sample(rows: Rows) -> Rows:
+    n_tasks = rows.sizes[0]
+    size = max(SAMPLE_TASKS, int(n_tasks * _SAMPLE_ROWS / rows.weight.sum()))
+    if len(rows.sizes) > 1 or size >= n_tasks:
+        return rows
+    return rows.of_some_tasks(np.sort(np.random.default_rng(0).permutation(n_tasks)[:size]))
+
+
+class _Learner:
+    def __init__(self, rows: Rows, columns: Columns, choices: Choices, limits: SolveLimits) -> None:
+        self._rows, self._columns, self._choices, self._limits = rows, columns, choices, limits
+        self._likelihood = Likelihood(rows)
+        self.most_flops = _MOST_FLOPS_OF_TWO if len(rows.sizes) == 2 else _MOST_FLOPS
+        self._levels = plan_levels(rows, [1 + len(each) for each in choices.varying], self.most_flops)
+        self._bases: dict[bool, SharedBasis] = {}
+
+    def choose_columns(self) -> _Candidate:
+        slopes, standardize = self._choices.varying[0], self._choices.standardize is not False
+        plain = self._fit(slopes[:0] if self._choices.prunes else slopes, standardize, None)
+        best = self._fit(slopes, standardize, plain) if self._choices.prunes and len(slopes) else plain
+        if self._choices.standardize is None and self._columns.sizes_differ():
+            rival = self._fit(slopes, False, plain, best.variances.log_evidence())
+            best = (
+                rival if rival.variances.log_evidence() > best.variances.log_evidence() + WORTHWHILE else best
+            )
+        if best is plain or not self._choices.prunes:
+            return best
+        if best.standardize == plain.standardize and (
+            best.variances.log_evidence() < plain.variances.log_evidence() - _BENEFIT_OF_DOUBT
+        ):
+            return plain
+        gains, shares = (each[1:] for each in best.variances.gains(0))
+        kept = (gains > 0) | (shares > _NEGLIGIBLE)
+        return best if kept.all() else self._fit(slopes[kept], best.standardize, best)
+
+    def _fit(
+        self, slopes: Ints, standardize: bool, earlier: _Candidate | None, to_beat: float = -np.inf
+    ) -> _Candidate:
+        rows, columns, likelihood = self._rows, self._columns, self._likelihood
+        if standardize not in self._bases:
+            self._bases[standardize] = columns.learned_basis(
+                self._choices.shared, standardize, likelihood.unit
+            )
+        basis, varying = self._bases[standardize], [slopes, *self._choices.varying[1:]]
+        by_factor = [np.append(columns.intercept, each) for each in varying]
+        margins = None if earlier is None else earlier.variances.engine.native.margins()
+        features = [rows.features[:, each] for each in by_factor]
+        engine = Engine(rows, self._levels, rows.features @ basis.transform, features, margins=margins)
+        factors = [self._ties(each, standardize) for each in varying]
+        variances = Variances(engine, likelihood, basis.ties, basis.precisions, factors, self._limits)
+        for at, size in zip(variances.of_column, rows.sizes, strict=True):
+            variances.values[at[0]] = np.log(likelihood.between / len(factors))
+            if size == 1:  # one level's deviation cannot be told from the population's effect
+                variances.hold(
+                    at if len(self._choices.shared) else at[:1], np.log(_NO_VARIANCE * likelihood.unit)
+                )
+        if earlier is not None and earlier.standardize == standardize:
+            variances.start_from(earlier.variances)
+        variances.fit()
+        if variances.log_evidence() > to_beat:
+            variances.fit_deviations()
+        return _Candidate(variances, basis, by_factor, standardize)
+
+    def _ties(self, slopes: Ints, standardize: bool) -> Ties:
+        """With the intercept first, as a kind of its own."""
+        ties = self._columns.ties(slopes, standardize, _EXPECTED_SHARE * self._likelihood.unit)
+        return Ties(
+            np.append(0, 1 + ties.of_column),
+            np.append(self._columns.intercept, ties.labels),
+            np.append(1, ties.kinds),
+            np.append(np.log(_EXPECTED_SHARE), ties.anchors),
+        )
+
+
+def _refine(variances: Variances, limits: SolveLimits) -> tuple[TaskPrior, np.ndarray]:
+    """From separate variances on to tasks' own scales, to correlations and to groups. Also gives the slopes
+    of the population's covariance."""
+    engine, rows = variances.engine, variances.engine.rows
+    n_tasks, q = np.count_nonzero(rows.counts), len(variances.of_column[0])
+    together, relative_noise = np.zeros(rows.sizes[0], dtype=int), np.ones(rows.sizes[0])
+    can_differ = n_tasks >= _FEWEST_TASKS and (
+        rows.family.has_units or rows.counts.sum() >= _ROWS_FOR_SITES * n_tasks
+    )
+    can_differ &= not (rows.learns_noise and variances.noise < 1e-8 * np.exp(Likelihood(rows).start[NOISE]))
+
+    def as_one_group() -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(np.zeros(q), variances.solved.roots[0])]
+
+    scales = ScalePrior.common(1.0)
+    if can_differ:
+        tasks = TaskLikelihoods.of(engine, variances.noise)
+        scales = learn_scales(tasks, as_one_group(), together, variances.noise)
+    if not scales.is_common:
+        own = tasks.weigh(*as_one_group()[0], scales)
+        relative_noise, variances.task_scales = own.noise / tasks.noise, own.scale
+        engine.set_tasks(relative_noise)
+    variances.fit_deviations(limits.tol)
+    for factor in range(len(rows.sizes)):
+        variances.fit_correlations(factor)
+    slopes = variance_slopes(
+        engine, variances.solved, variances.curvature, variances.shared_precisions, variances.task_scales
     )
 
-
-def _as_it_stands(covariance: Covariance) -> tuple[float, list[Group]]:
-    prior, scales = covariance.prior(), ScalePrior.common(covariance.noise)
-    mean = covariance.tasks.marginal(prior).mean()
-    return covariance.log_evidence(), [Group(1.0, prior.factor, scales, mean, prior.mean, prior.inherited)]
-
-
-def _weighed(stages: list[tuple[float, list[Group]]], n_rows: float) -> list[Stage]:
-    """No linear model of real data is true, and between wrong models a difference in log evidence has a
-    standard error that grows as the root of the rows (Vuong). So the evidence is tempered by that much, and
-    a plainer stage keeps a say unless it is clearly beaten. The richest always stays, for its groups."""
-    temperature = np.clip(np.sqrt(n_rows) / 2, 1.0, _HOTTEST)
-    weights = softmax(np.array([evidence for evidence, _ in stages]) / temperature)
-    # Subtracting the threshold keeps the fit continuous in the data.
-    weights = np.maximum(weights - _NEGLIGIBLE, 0.0)
-    pairs = zip(weights / weights.sum(), stages, strict=True)
-    return [Stage(weight, groups) for at, (weight, (_, groups)) in enumerate(pairs) if weight or not at]
-
-
-def _start(tasks: Tasks, frame: Frame, effort: Effort) -> Covariance:
-    covariance = Covariance(replace(tasks), frame, effort)
-    covariance.fit()
-    return covariance
-
-
-def _refine(covariance: Covariance) -> tuple[float, Group]:
-    """From separate variances on to tasks' own scales, and to correlations. Also gives the log evidence."""
-    tasks = covariance.tasks
-    prior = covariance.prior()
-    mean = tasks.marginal(prior).mean()
-    scales = learn_scales(tasks, prior.factor, mean, covariance.noise, covariance.frame.least_noise)
-    if len(scales.ratios) > 1:
-        own = scales.weigh(tasks, prior.factor, mean)
-        covariance.task_noise, covariance.task_scale = own.noise / covariance.noise, own.scale
-    covariance.fit_deviations(covariance.effort.tol)
-    covariance.fit_correlations()
-    # Scales that were plugged in bias the common level, and correlations can explain outliers away.
-    prior = covariance.prior()
-    marginal = tasks.marginal(prior)
-    mean = marginal.mean()
-    if len(scales.ratios) > 1 or covariance.correlated:
-        scales = learn_scales(tasks, prior.factor, mean, covariance.noise, covariance.frame.least_noise)
-    else:
-        scales = ScalePrior.common(covariance.noise)
-    # Plugged-in scales flatter the evidence. Swap them for their integral over the scale prior.
-    integral = scales.weigh(tasks, prior.factor, mean).log_evidence.sum()
-    evidence = covariance.log_evidence() + integral - marginal.expected_log_likelihood()
-    return evidence, Group(1.0, prior.factor, scales, mean, prior.mean, prior.inherited)
-
-
-def _split(covariance: Covariance, whole: Group, effort: Effort) -> tuple[float, list[Group]]:
-    """Groups proposed by clustering the posterior means, if their own priors gain evidence; and the gain."""
-    tasks = covariance.tasks
-    labels = propose_groups(tasks, covariance.prior())
-    if labels is None:
-        return 0.0, [whole]
-    # The comparison is made where neither side is given the correlations of the whole for nothing.
-    plain, turned = _frames_within(whole, covariance)
-    unsplit = _fit_groups(tasks, np.zeros_like(labels), plain, effort)[0]
-    best, groups = unsplit + WORTHWHILE, [whole]
-    for _ in range(3):
-        evidence, candidates = _fit_groups(tasks, labels, plain, effort)
-        if len(candidates) < 2 or -np.inf < evidence < best - _HOPELESS:
-            break
-        if evidence > best:
-            best, groups, kept = evidence, candidates, labels
-        moved = memberships(candidates, [group.weigh(replace(tasks)) for group in candidates]).argmax(axis=1)
-        if np.array_equal(moved, labels):
-            break
-        labels = moved
-    if len(groups) > 1 and covariance.correlated:
-        evidence, candidates = _fit_groups(tasks, kept, turned, effort)
-        if evidence > best:
-            best, groups = evidence, candidates
-    return (best - unsplit if len(groups) > 1 else 0.0), groups
-
-
-def _fit_groups(tasks: Tasks, labels: Ints, frame: Frame, effort: Effort) -> tuple[float, list[Group]]:
-    """The joint log evidence of the labels and the targets, with each group's prior.
-
-    Groups too small for a prior of their own are dissolved by the next assignment; until then the evidence
-    is minus infinity.
-    """
-    evidence, groups = 0.0, []
-    sizes = np.bincount(labels)
-    for label in np.flatnonzero(sizes >= SMALLEST_GROUP):
-        covariance = _start(tasks.subset(np.flatnonzero(labels == label)), frame, effort)
-        covariance.fit_deviations()
-        own, group = _refine(covariance)
-        groups.append(replace(group, share=sizes[label] / sizes[sizes >= SMALLEST_GROUP].sum()))
-        evidence += own + sizes[label] * np.log(groups[-1].share)
-    return (evidence if (sizes[sizes > 0] >= SMALLEST_GROUP).all() else -np.inf), groups
-
-
-def _frames_within(whole: Group, covariance: Covariance) -> tuple[Frame, Frame]:
-    """Where a group's prior is learned: from the variances of the whole, and from its principal axes.
-
-    Group means scatter as the whole's tasks do. Effects that do not vary keep the whole's estimate, and
-    hand its uncertainty down.
-    """
-    axes, sizes, _ = np.linalg.svd(whole.factor)
-    q, p = len(sizes), len(whole.mean.centre)
-    turned = Frame(
-        basis=axes * sizes,
-        mean=Belief(whole.mean.centre, np.vstack([axes * sizes, np.zeros((p - q, q))])),
-        inherited=whole.mean.spread @ np.linalg.qr(whole.mean.spread[q:].T)[0],
-        kinds=np.repeat([NOISE, SLOPES, MEANS], [1, q, q]),
-        anchors=np.append(np.log(covariance.noise), np.full(2 * q, -1.0)),
-        least_noise=covariance.frame.least_noise,
-    )
-    return replace(turned, basis=np.diag(np.linalg.norm(whole.factor, axis=1))), turned
+    prior = TaskPrior.plain(variances.solved.roots[0], variances.noise if rows.learns_task_noise else 1.0)
+    # Where a task's rows determine less than one direction, its group cannot be told from its level.
+    can_group = q > 1 and n_tasks >= 2 * SMALLEST_GROUP and variances.solved.determined[0].sum() > n_tasks
+    if not (can_differ and (can_group or variances.is_correlated or not scales.is_common)):
+        return prior, slopes
+    tasks = TaskLikelihoods.of(engine, variances.noise * relative_noise)
+    found = find_groups(tasks, variances, limits) if can_group else None
+    labels = together
+    if found is not None:
+        groups, labels = found
+        shares, centres, roots = (
+            np.array([getattr(each, name) for each in groups]) for name in ("share", "centre", "root")
+        )
+        prior = replace(prior, shares=shares, centres=centres, roots=roots)
+    if found is not None or variances.is_correlated or not scales.is_common:
+        # Scales that were plugged in bias the common level, and correlations and groups explain outliers
+        # away.
+        priors = list(zip(prior.centres, prior.roots, strict=True))
+        prior = replace(prior, scales=learn_scales(tasks, priors, labels, variances.noise))
+    return prior, slopes

@@ -12,19 +12,20 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import digamma, gammaln
 
-from groupmtl._hierarchy.covariance import LEAST_NOISE, WORTHWHILE
-from groupmtl._hierarchy.marginal import Belief
-from groupmtl._hierarchy.tasks import Tasks
+from groupmtl._fitted import ScalePrior
+from groupmtl._hierarchy.engine import Engine, Summaries
+from groupmtl._hierarchy.variances import WORTHWHILE
 from groupmtl._support.native import core
-from groupmtl._support.typing import Floats
+from groupmtl._support.typing import Floats, Ints
 
+# Ratios from a 150th of the common one to 150 times it, in steps that no task's rows can tell apart.
 _GRID = np.linspace(-5.0, 5.0, 21)
-_TAIL_FREEDOM = 4.0
+_TAIL_FREEDOM = 4.0  # the usual robust choice
 # Tasks seldom differ in noise and scale by one common factor, so that explanation costs this over the
 # inverse gamma's degrees of freedom, in log evidence.
 _COMMON_FACTOR_COST = 40.0
-_FEWEST_TASKS = 3
 # Centre and log width of the log ratio; log level of the noise, its log degrees of freedom, and the tilt.
+# They keep the prior on the grid and wider than its steps, and the noise's variance finite.
 _BOUNDS = [(-4.0, 4.0), (-1.4, 1.0), (-5.0, 5.0), (1.1, 7.0), (0.0, 1.0)]
 
 
@@ -39,49 +40,90 @@ class OwnScales:
 
 
 @dataclass(frozen=True)
-class ScalePrior:
-    ratios: Floats  # of scale to noise
-    log_weights: Floats
-    noises: Floats  # the centre of the noise at each ratio
-    freedom: float  # of the inverse gamma; infinite where the noise is fixed
+class TaskLikelihoods:
+    """The tasks' likelihoods of their deviations, under any prior and, where it is learned, any noise."""
+
+    summaries: Summaries
+    counts: Floats
+    noise: Floats  # at which they were summarised; ones where it is not learned by task
+    learns_noise: bool
 
     @classmethod
-    def common(cls, noise: float) -> "ScalePrior":
-        return cls(np.array([1 / noise]), np.zeros(1), np.array([noise]), np.inf)
+    def of(cls, engine: Engine, noise: Floats | float, centres: Floats | float = 0.0) -> "TaskLikelihoods":
+        """`centres` are those of the tasks' priors, which the engine has in its offsets."""
+        rows, summaries = engine.rows, engine.task_summaries()
+        summaries = summaries._replace(fitted=summaries.fitted + centres)
+        if not rows.family.is_quadratic:
+            summaries.squares[:] -= 2 * rows.totals(engine.native.sites()[2])
+        ones = np.ones(len(rows.counts))
+        return cls(
+            summaries, rows.counts, ones * noise if rows.learns_task_noise else ones, rows.learns_task_noise
+        )
 
-    def weigh(self, tasks: Tasks, factor: Floats, mean: Belief) -> OwnScales:
-        quadratics, log_determinants = _profiles(tasks, factor, mean, self.ratios)
-        counts = tasks.counts[:, None]
-        evidence, shares = _mix(self.log_joint(counts, quadratics, log_determinants))
-        if np.isinf(self.freedom):
-            noise = expected = np.full(len(counts), self.noises[0])
+    def take(self, tasks: Ints) -> "TaskLikelihoods":
+        summaries = Summaries(*(each[tasks] for each in self.summaries))
+        return TaskLikelihoods(summaries, self.counts[tasks], self.noise[tasks], self.learns_noise)
+
+    def profiles(self, centre: Floats, root: Floats, ratios: Floats) -> tuple[Floats, Floats]:
+        """By task and ratio of scale to noise: the expected quadratic form at unit noise, and the log
+        determinant."""
+        prior = centre, root, np.linalg.inv(root), ratios, self.noise
+        quadratics, log_determinants = core.level_profiles(*self.summaries, *prior)
+        return np.maximum(
+            quadratics * self.noise[:, None], 0 if self.learns_noise else -np.inf
+        ), log_determinants
+
+    def weigh(self, centre: Floats, root: Floats, scales: ScalePrior) -> OwnScales:
+        quadratics, log_determinants = self.profiles(centre, root, scales.ratios)
+        counts = self.counts[:, None]
+        evidence, shares = _mix(_log_joint(scales, counts, quadratics, log_determinants))
+        if np.isinf(scales.freedom):
+            noise = expected = np.full(len(counts), scales.noises[0])
         else:
-            squares = self.freedom * self.noises + quadratics
-            noise = np.exp((shares * np.log(squares / (self.freedom + counts))).sum(axis=1))
-            noise = np.maximum(noise, LEAST_NOISE)
-            expected = (shares * squares / (self.freedom + counts - 2)).sum(axis=1)
-        return OwnScales(evidence, noise, noise * np.exp(shares @ np.log(self.ratios)), expected)
+            squares = scales.freedom * scales.noises + quadratics
+            noise = np.exp((shares * np.log(squares / (scales.freedom + counts))).sum(axis=1))
+            expected = (shares * squares / (scales.freedom + counts - 2)).sum(axis=1)
+        return OwnScales(evidence, noise, noise * np.exp(shares @ np.log(scales.ratios)), expected)
 
-    def log_joint(self, counts: Floats, quadratics: Floats, log_determinants: Floats) -> Floats:
-        """The log probability of each task's targets together with each ratio."""
-        if np.isinf(self.freedom):
-            fit = -0.5 * (quadratics / self.noises + counts * np.log(self.noises))
-        else:
-            half, squares = self.freedom / 2, self.freedom * self.noises
-            fit = gammaln(half + counts / 2) - gammaln(half) - counts / 2 * np.log(squares / 2)
-            fit = fit - (half + counts / 2) * np.log1p(quadratics / squares)
-        return self.log_weights - log_determinants / 2 + fit
+    def at_own_priors(self, centres: Floats, whiteners: Floats) -> Floats:
+        """The log evidence of each task as it was summarised, under N(centre, inverse of whitener'
+        whitener)."""
+        information, doubt, fitted, _, squares = self.summaries
+        whole = information + whiteners.swapaxes(-1, -2) @ whiteners
+        gaps = (whiteners @ (fitted - centres)[..., None])[..., 0]
+        quadratics = (
+            squares + np.square(gaps).sum(axis=1) - np.einsum("tii->t", np.linalg.solve(whole, doubt))
+        )
+        volume = np.linalg.slogdet(whole)[1] - 2 * np.linalg.slogdet(whiteners)[1]
+        return -0.5 * (quadratics + volume + self.counts * np.log(self.noise))
 
 
-def learn_scales(tasks: Tasks, factor: Floats, mean: Belief, noise: float, least_noise: float) -> ScalePrior:
-    """The prior of highest evidence; the common noise and scale unless the gain is worthwhile."""
-    common = ScalePrior.common(noise)
-    if len(tasks.counts) < _FEWEST_TASKS or noise < 2 * least_noise:
-        return common
-    ratios, counts = np.exp(_GRID) / noise, tasks.counts[:, None]
-    quadratics, log_determinants = _profiles(tasks, factor, mean, ratios)
+def _log_joint(scales: ScalePrior, counts: Floats, quadratics: Floats, log_determinants: Floats) -> Floats:
+    """The log probability of each task's targets together with each ratio."""
+    if np.isinf(scales.freedom):
+        fit = -0.5 * (quadratics / scales.noises + counts * np.log(scales.noises))
+    else:
+        half, squares = scales.freedom / 2, scales.freedom * scales.noises
+        fit = gammaln(half + counts / 2) - gammaln(half) - counts / 2 * np.log(squares / 2)
+        fit = fit - (half + counts / 2) * np.log1p(quadratics / squares)
+    return scales.log_weights - log_determinants / 2 + fit
+
+
+def learn_scales(
+    tasks: TaskLikelihoods, priors: list[tuple[Floats, Floats]], labels: Ints, noise: float
+) -> ScalePrior:
+    """The prior of highest evidence; the common noise and scale unless the gain is worthwhile. Task t has the
+    centre and root `priors[labels[t]]`."""
+    noise = noise if tasks.learns_noise else 1.0
+    common, ratios, counts = ScalePrior.common(noise), np.exp(_GRID) / noise, tasks.counts[:, None]
+    quadratics, log_determinants = np.empty((2, len(counts), len(_GRID)))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        quadratics[members], log_determinants[members] = tasks.take(members).profiles(*priors[label], ratios)
     middle = [len(_GRID) // 2]
-    baseline = common.log_joint(counts, quadratics[:, middle], log_determinants[:, middle]).sum()
+    baseline = _log_joint(common, counts, quadratics[:, middle], log_determinants[:, middle]).sum()
+    # Tasks have few distinct sizes, and the special functions depend on those alone.
+    sizes, repeats = np.unique(tasks.counts / 2, return_counts=True)
 
     def prior_at(shape: Floats) -> ScalePrior:
         centre, log_width, level, log_freedom, tilt = shape
@@ -89,47 +131,53 @@ def learn_scales(tasks: Tasks, factor: Floats, mean: Belief, noise: float, least
             _TAIL_FREEDOM / 2 + 0.5
         )
         log_weights = np.log(weights / weights.sum())
-        if tasks.known_noise:
+        if not tasks.learns_noise:
             return ScalePrior(ratios, log_weights, np.ones(len(_GRID)), np.inf)
         return ScalePrior(ratios, log_weights, noise * np.exp(level - tilt * _GRID), np.exp(log_freedom))
 
     def loss(shape: Floats) -> tuple[float, Floats]:
-        prior, width = prior_at(shape), np.exp(shape[1])
-        evidence, shares = _mix(prior.log_joint(counts, quadratics, log_determinants))
-        gain, gradient = evidence.sum() - baseline, np.zeros(len(shape))
+        prior, width, gradient = prior_at(shape), np.exp(shape[1]), np.zeros(len(shape))
+        if tasks.learns_noise:
+            half, squares = prior.freedom / 2, prior.freedom * prior.noises
+            growth = 1 + quadratics / squares
+            logs, powers = np.log(growth), half + counts / 2
+            joint = (
+                prior.log_weights - log_determinants / 2 - counts / 2 * np.log(squares / 2) - powers * logs
+            )
+            evidence, shares = _mix(joint)
+            cost = _COMMON_FACTOR_COST / prior.freedom
+            gain = evidence.sum() + repeats @ (gammaln(half + sizes) - gammaln(half)) - cost
+            pull = (shares * (half - powers / growth)).sum(axis=0)
+            tails = repeats @ (digamma(half + sizes) - digamma(half)) - np.vdot(shares, logs)
+            gradient[2:] = pull.sum(), pull.sum() + half * tails + cost, -pull @ _GRID
+        else:
+            evidence, shares = _mix(_log_joint(prior, counts, quadratics, log_determinants))
+            gain = evidence.sum()
         z = (_GRID - shape[0]) / width
         surplus = shares.sum(axis=0) - len(shares) * np.exp(prior.log_weights)
         pull = surplus * (_TAIL_FREEDOM + 1) * z / (_TAIL_FREEDOM + z * z)
         gradient[:2] = pull.sum() / width, pull @ z
-        if not tasks.known_noise:
-            half, excess = prior.freedom / 2, quadratics / (prior.freedom * prior.noises)
-            pull = (shares * (half - (half + counts / 2) / (1 + excess))).sum(axis=0)
-            tails = (digamma(half + counts / 2) - digamma(half)).sum() - (shares * np.log1p(excess)).sum()
-            cost = _COMMON_FACTOR_COST / prior.freedom
-            gain -= cost
-            gradient[2:] = pull.sum(), pull.sum() + half * tails + cost, -pull @ _GRID
-        return -gain, -gradient
+        return baseline - gain, -gradient
 
     best = min(
         (
             minimize(loss, [0, 0, 0, 5, tilt], jac=True, method="L-BFGS-B", bounds=_BOUNDS, tol=1e-3)
-            for tilt in ((0,) if tasks.known_noise else (1, 0))
+            for tilt in ((1, 0) if tasks.learns_noise else (0,))
         ),
         key=lambda result: result.fun,
     )
     return prior_at(best.x) if -best.fun > WORTHWHILE else common
 
 
-def _profiles(tasks: Tasks, factor: Floats, mean: Belief, ratios: Floats) -> tuple[Floats, Floats]:
-    quadratics, log_determinants = core.scale_profiles(
-        tasks.moments, factor, mean.centre, mean.spread, ratios
-    )
-    return quadratics if tasks.known_noise else np.maximum(quadratics, 0.0), log_determinants
-
-
 def _mix(log_joint: Floats) -> tuple[Floats, Floats]:
     """Each row's log sum, and its entries' shares."""
     top = log_joint.max(axis=1, keepdims=True)
-    shares = np.exp(log_joint - top)
+    shares = np.exp(np.maximum(log_joint - top, -100.0))  # subnormal numbers are slow
     total = shares.sum(axis=1, keepdims=True)
     return (top + np.log(total))[:, 0], shares / total
+
+
+def clipped_mean(variances: Floats, weights: Floats) -> float:
+    """A weighted mean that one wild task cannot carry off: each counts at most thrice the ninth decile."""
+    cap = 3 * np.quantile(variances[weights >= 0.01 * weights.max()], 0.9, method="lower")
+    return float(np.average(np.minimum(variances, cap), weights=weights))

@@ -17,11 +17,12 @@ from groupmtl._estimator.predicting import Classifier
 from groupmtl._estimator.registry import estimator_classes, public
 from groupmtl._estimator.report import choices_text, text_table
 from groupmtl._fitted import Fitted, Model, Noise
-from groupmtl._hierarchy.mixture import clipped_mean
+from groupmtl._hierarchy.fitting import expected_losses
+from groupmtl._hierarchy.task_scales import clipped_mean
 from groupmtl._input import Schema
 from groupmtl._models.bigmtl import BiGMTL
 from groupmtl._models.candidates import affordable_candidates, objection, simplicity
-from groupmtl._models.hierarchical import Hierarchical, expected_losses
+from groupmtl._models.hierarchical import Hierarchical
 from groupmtl._models.independent import Independent
 from groupmtl._models.trace_norm import GroupTraceNorm
 from groupmtl._selection.blending import Blender
@@ -206,7 +207,7 @@ class AutoMTL(Estimator):
 
     def _enter(self, candidate: Estimator, validation: Validation, schema: Schema, refit: bool) -> _Entry:
         member = candidate._fit_data(validation.data, validation, schema)
-        params = member.params | {"grouped": any("theta" in each.state for each in member.solutions)}
+        params = member.params
         calls = [(candidate, fold, schema, params, None if refit else member) for fold in validation.folds]
         results = run_jobs(_on_fold, calls, self.n_jobs)
         return _Entry(
@@ -303,8 +304,8 @@ def _on_fold(
         return fitted.coefficients if fitted else candidate._fold_coefficients(
             fold.train, schema, params
         ), None
-    model = fitted or candidate._fold_model(fold.train, schema, params)
-    return model.coefficients, expected_losses(model, *fold) if fold.train.family.is_quadratic else None
+    model = fitted or candidate._learn(fold.train, schema).model(fold.train, schema)
+    return model.coefficients, expected_losses(model, fold.test) if fold.train.family.is_quadratic else None
 
 
 def _numbered(names: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ Sizes decide and the clock does not, so a fit is the same on every machine.
 """
 
 from groupmtl._data import Dataset, RowData
-from groupmtl._hierarchy.learning import SAMPLE
+from groupmtl._hierarchy.learning import SAMPLE_TASKS
 from groupmtl._support.capabilities import CAPABILITIES
 from groupmtl._support.parameters import Params
 
@@ -38,7 +38,7 @@ def affordable_candidates(data: Dataset) -> dict[str, Params]:
     one_pass = n_rows * row_cost if needs_rows else min(n_rows * row_cost, n_tasks * side**2)
     spectral = n_problems * (one_pass + n_tasks * side * min(n_tasks, side))
     # The prior is learned from a sample of the tasks, in some tens of steps. The rest take a few steps.
-    share = min(1, SAMPLE / n_tasks + 0.05)
+    share = min(1, SAMPLE_TASKS / n_tasks + 0.05)
     hierarchical = n_problems * share * side**2 * (n_tasks * side + (n_rows if needs_rows else 0))
 
     chosen: dict[str, Params] = {}

@@ -8,7 +8,23 @@ from typing import Any
 
 from groupmtl._data.problem import ModelSpace, Setting, Solution
 from groupmtl._families import FAMILIES, Family
-from groupmtl._fitted import Exposure, Fitted, Model, Noise, TaskCoefficients, TaskPosterior, Term
+from groupmtl._fitted import (
+    Deviations,
+    Exposure,
+    FactorEffects,
+    Fitted,
+    MixedTasks,
+    Model,
+    Noise,
+    Parent,
+    Population,
+    ScalePrior,
+    TaskCoefficients,
+    TaskPosterior,
+    TaskPrior,
+    Term,
+    sources_agree,
+)
 from groupmtl._input import Factor, Schema
 from groupmtl._storage.archive import NewerFile
 from groupmtl._storage.shapes import (
@@ -73,7 +89,90 @@ def read_fitted(stored: Any) -> Fitted:
 
 _COEFFICIENTS = {"coefficients": array("problems, tasks+1, features+1", finite=True)}
 
+_MIXED = {
+    "center": array("features"),
+    "units": array("features+1"),
+    "deviations": sequence(record(Deviations), "problems", tuple),
+}
+
+_POSTERIORS = {
+    "population": Record(
+        Population,
+        {
+            "mean": array("features+1", finite=True),
+            "root": array("sources, features+1", finite=True),
+            "group_root": array("groups, features+1"),
+            "variance_slopes": array("errors, sources, sources"),
+            "null_space": array("nulls, features+1"),
+            "explained": number,
+        },
+    ),
+    "parent": Record(
+        Parent, {"factor": integer, "levels": array("levels", "i"), "loadings": array("levels, q, r")}
+    ),
+    "deviations": Record(
+        Deviations,
+        Exposure,
+        {
+            "columns": array("q", "iu"),
+            "means": array("levels, q", finite=True),
+            "roots": array("levels, q, q", finite=True),
+            "loadings": array("levels, q, sources", finite=True),
+            "parents": sequence(record(Parent), kind=tuple),
+            "rows": array("levels"),
+            "prior_root": array("q, q", finite=True),
+            "unseen_share": number,
+            "second_moments": array("q, q"),
+        },
+        {
+            "has parents that do not match its levels": lambda d: all(
+                each.loadings.shape[:2] == d.means.shape for each in d.parents
+            )
+        },
+    ),
+    "scale_prior": Record(
+        ScalePrior,
+        {"ratios": array("grid"), "log_weights": array("grid"), "noises": array("grid"), "freedom": number},
+    ),
+    "task_prior": Record(
+        TaskPrior,
+        {
+            "shares": array("groups"),
+            "centres": array("groups, q"),
+            "roots": array("groups, q, q"),
+            "scales": record(ScalePrior),
+        },
+    ),
+}
+
 _TERMS = {
+    "mixed_tasks": Record(
+        MixedTasks,
+        {
+            **_COEFFICIENTS,
+            **_MIXED,
+            "populations": sequence(record(Population), "problems", tuple),
+            "priors": sequence(record(TaskPrior), "problems", tuple),
+            "noises": array("tasks+1", finite=True),
+            "expected_noises": array("tasks+1", finite=True),
+            "corrections": sequence(
+                lambda value, place: array(f"tasks, q{place.path}")(value, place), kind=tuple
+            ),
+            "weight_kind": text,
+            "log_evidence": number,
+        },
+        {
+            "has priors or corrections that do not match its columns": lambda t: (
+                all(
+                    prior.centres.shape[1] == each.means.shape[1]
+                    for prior, each in zip(t.priors, t.deviations, strict=True)
+                )
+                and [each.shape for each in t.corrections]
+                in ([], [each.means.shape for each in t.deviations])
+            )
+        },
+    ),
+    "factor_effects": Record(FactorEffects, {"factor": integer, **_MIXED}),
     "task_coefficients": Record(TaskCoefficients, _COEFFICIENTS),
     "exposure": Record(Exposure, {}),
     "task_posterior": Record(
@@ -148,6 +247,7 @@ _MODEL = Record(
     {
         "does not begin with the tasks' coefficients": lambda m: isinstance(m.terms[0], TaskCoefficients),
         "has coefficients that do not match its family": lambda m: len(m.coefficients) == m.family.n_problems,
+        "has terms whose sources of doubt do not match": lambda m: sources_agree(m.terms),
         "has more solved tasks than tasks": lambda m: len(m.solutions[0].point) <= m.coefficients.shape[1],
         "has members that do not match it": lambda m: all(
             len(each.solutions) == len(m.solutions)
@@ -213,6 +313,7 @@ RECORDS: dict[str, Record] = {
             ),
         },
     ),
+    **_POSTERIORS,
     **_TERMS,
     **{
         name: Record(

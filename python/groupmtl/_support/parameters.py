@@ -48,3 +48,8 @@ def check_strength(name: str, value: Any, *, positive: bool = False) -> None:
         )
     for each in value:
         check_number(f"Each value of {name}", each, positive=positive)
+
+
+def check_level(level: Any) -> None:
+    if not is_number(level) or not 0 < level < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.9, not {level!r}.")

@@ -1,0 +1,63 @@
+"""The posterior of a mixed model, for one problem and in standard units: z = (x - center, 1) * units.
+
+Its errors are written as loadings on independent standard normal sources: one for the population's
+coefficients, and one for each level. So a level's deviation is
+
+    means + loadings @ (the population's source) + roots @ (its own) + the same for each level that contains
+    it.
+
+That is exact for one factor and for nested ones. Two crossed levels are taken to be independent given the
+population's coefficients.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from groupmtl._support.typing import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Population:
+    """The coefficients that all rows share, with the intercept last."""
+
+    mean: Floats
+    root: Floats  # (sources, coefficients): their covariance is root' root
+    # More doubt about the mean over all tasks, from the shares of the groups. No prediction has it.
+    group_root: Floats
+    # Satterthwaite: a combination w of the sources has 2 |w|⁴ / sum of (w' slopes[k] w)² degrees of freedom.
+    variance_slopes: Floats
+    null_space: Floats  # rows that span the combinations which no training row tells anything of
+    explained: float  # the variance of the shared part over the training rows
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A factor in whose levels another's are nested. The tasks are factor 0."""
+
+    factor: int
+    levels: Ints  # that contain each of the other's
+    loadings: Floats  # (levels, columns, the parent's columns)
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """Of one factor's levels from the population."""
+
+    columns: Ints  # that vary, the intercept first
+    means: Floats  # (levels, columns)
+    roots: Floats  # (levels, columns, columns)
+    loadings: Floats  # (levels, columns, the population's sources)
+    parents: tuple[Parent, ...]
+    rows: Floats  # each level's number of observations
+    prior_root: Floats  # of the covariance of an unseen level
+    # Of that covariance, the share over which a prediction averages. Under a log link a wide prior's mean
+    # lies in its far tail, so it is held to what the fitted levels show.
+    unseen_share: float
+    second_moments: Floats  # of the columns, over the training rows
+
+    def covariances(self, population: Population | None = None) -> Floats:
+        """Of each level's deviation or, with `population`, of its whole coefficients on the columns."""
+        shared = self.loadings if population is None else self.loadings + population.root[:, self.columns].T
+        parts = np.concatenate([self.roots, shared, *(each.loadings for each in self.parents)], axis=2)
+        return parts @ parts.swapaxes(1, 2)

@@ -1,0 +1,193 @@
+"""What the columns are like, and from that the prior of the shared coefficients.
+
+Effects that the rows can determine get a prior that is nearly flat, and the same in every basis of their
+span. So no result depends on a column's origin or on a reference level, even beside a product of columns.
+Only where columns are many for the rows, and for the levels of a long list of labels, is a variance learned.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from groupmtl._hierarchy.rows import Rows
+from groupmtl._input import Schema
+from groupmtl._support.typing import Floats, Ints
+
+# From this many columns on, shrinking them together saves enough degrees of freedom to be worth its bias.
+# Fewer stay flat, as treatments with a handful of arms and covariates must.
+MANY = 8
+# Rows per column from which many columns stay flat all the same. An idle flat column adds 1 / rows to the
+# squared error, so 50 risks 2%. Indicators and properties of tasks are usually the effects of interest, and
+# get the usual rule of ten. Below four, any column is shrunk.
+_ROWS_PER_COVARIATE, _ROWS_PER_CONTRAST, _FEWEST_ROWS = 50, 10, 4
+# Of the target's variance: the prior variance of each orthonormal direction, four times what any can explain.
+_WEAK_VARIANCE = 4.0
+# On a link's scale, the prior sd of a level that is seen on a few rows only. It keeps separable rows finite.
+_RARE_LEVEL_SD = 2.5
+# Likewise of the intercept, for a class that never occurs; and of all effects where they are meant to be
+# flat.
+_INTERCEPT_SD, _FLAT_SD = 10.0, 100.0
+# A direction with less of the largest one's variance is collinear: rounding to float32 leaves about 1e-14.
+_COLLINEAR = 1e-12
+
+
+class Ties(NamedTuple):
+    """Columns and their learned variances. Variances of one kind are shrunk toward each other."""
+
+    of_column: Ints  # an index into the other fields, or -1 for a column whose prior is fixed
+    labels: Ints  # what each variance belongs to, by which another fit can start from it
+    kinds: Ints
+    anchors: Floats  # the expected log variances
+
+    @classmethod
+    def none(cls, n_columns: int) -> "Ties":
+        return cls(np.full(n_columns, -1), np.empty(0, int), np.empty(0, int), np.empty(0))
+
+
+@dataclass(frozen=True)
+class SharedBasis:
+    """The shared coefficients are `transform @ b`, and the entries of b are independent a priori."""
+
+    transform: Floats
+    precisions: Floats  # where they are fixed; zero is flat
+    ties: Ties
+
+
+def text_levels(schema: Schema) -> Ints:
+    """For each coefficient, the number of levels of its column, or 0 if it is no level."""
+    sources = schema.sources
+    is_level = sources.kind == "level"
+    return is_level * np.bincount(sources.column, is_level).astype(int)[sources.column]
+
+
+class Columns:
+    """Positions are among the features, with the intercept last."""
+
+    def __init__(self, rows: Rows, schema: Schema, multiplier: Floats) -> None:
+        self._rows, self._multiplier = rows, multiplier
+        self.intercept = len(multiplier) - 1
+        self.slopes = np.flatnonzero(multiplier[:-1])
+        n_levels, source = text_levels(schema), schema.sources.column
+        self._is_first_level = (n_levels > 0) & np.append(True, source[1:] != source[:-1])[: len(source)]
+        self._is_listed = n_levels >= MANY
+        # The levels of a long list have one variance, that of the first.
+        self._labels = np.where(self._is_listed, np.searchsorted(source, source), np.arange(len(source)))
+        self.gram = (rows.features.T * rows.shares) @ rows.features
+
+    @cached_property
+    def varies_within_tasks(self) -> np.ndarray:
+        within = self._rows.shares @ np.square(self._rows.within_tasks(self._rows.features[:, :-1]))
+        return within > 100 * _COLLINEAR * np.diag(self.gram)[:-1]
+
+    def without_first_levels(self, slopes: Ints) -> Ints:
+        """As lme4 codes them. Without an intercept, the first text column keeps its own."""
+        return slopes[np.isin(slopes, self._independent(slopes))]
+
+    def ties(self, slopes: Ints, standardize: bool, total: float) -> Ties:
+        """Slopes are expected to be alike per standard deviation of their feature, or else per unit. At the
+        anchors, they add the variance `total` to the margin."""
+        labels, of_column = np.unique(self._labels[slopes], return_inverse=True)
+        expected = np.ones(len(labels))
+        if not standardize and len(labels):
+            multipliers = self._multiplier[slopes[np.unique(of_column, return_index=True)[1]]]
+            expected = np.maximum(np.square(multipliers.min() / multipliers), 1e-10)
+        return Ties(of_column, labels, np.zeros_like(labels), np.log(total * expected / expected.sum()))
+
+    def sizes_differ(self) -> bool:
+        """Whether there are enough slopes, and their features' spreads far enough apart, to tell the two
+        apart."""
+        multipliers = self._multiplier[self.slopes[~self._is_listed[self.slopes]]]
+        return len(multipliers) >= MANY and multipliers.max() > 1.5 * multipliers.min()
+
+    def flat_basis(self, slopes: Ints) -> SharedBasis:
+        transform = np.hstack([self._orthonormal(slopes), self._intercept_column()])
+        precision = 0.0 if self._rows.family.has_units else _FLAT_SD**-2
+        return SharedBasis(transform, np.full(transform.shape[1], precision), Ties.none(transform.shape[1]))
+
+    def learned_basis(self, slopes: Ints, standardize: bool, signal: float) -> SharedBasis:
+        """`signal` is the variance that the columns with a learned prior are expected to explain."""
+        is_flat = self._stay_flat(slopes)
+        flat, precisions = self._weakly_bound(self._orthonormal(slopes[is_flat]))
+        # The others enter with what the flat ones leave of them, scaled to that.
+        shrunk = slopes[~is_flat]
+        rest = np.eye(len(self.gram))[:, shrunk] - flat @ (flat.T @ self.gram[:, shrunk])
+        left = np.einsum("ij,ij->j", rest, self.gram @ rest)
+        kept = left > 100 * _COLLINEAR * np.diag(self.gram)[shrunk]
+        shrunk, listed = shrunk[kept], self._is_listed[shrunk[kept]]
+        rest = rest[:, kept] / np.where(listed | (not standardize), 1.0, np.sqrt(left[kept]))
+        ties = self.ties(shrunk, standardize, signal)
+        intercept = self._intercept_column()
+        fixed = np.append(
+            precisions, [0.0 if self._rows.family.has_units else _INTERCEPT_SD**-2] * intercept.shape[1]
+        )
+        return SharedBasis(
+            np.hstack([rest, flat, intercept]),
+            np.append(np.zeros(len(shrunk)), fixed),
+            ties._replace(
+                of_column=np.append(ties.of_column, np.full(len(fixed), -1)),
+                kinds=np.where(self._is_listed[ties.labels], 1 + ties.labels, 0),
+            ),
+        )
+
+    def null_space(self) -> Floats:
+        """Orthonormal rows that span the combinations of standard coefficients which change no margin."""
+        values, vectors = np.linalg.eigh(self.gram)
+        return vectors[:, values <= _COLLINEAR * values[-1]].T
+
+    def log_volume(self, slopes: Ints) -> float:
+        """The log of the Jacobian from `flat_basis` to the coefficients of lme4's model matrix, at a target
+        scale of 1. The restricted likelihood integrates over those."""
+        kept = self._independent(slopes)
+        return float(
+            np.log(self._multiplier[kept]).sum() - np.linalg.slogdet(self.gram[np.ix_(kept, kept)])[1] / 2
+        )
+
+    def _independent(self, slopes: Ints) -> Ints:
+        """Those that no earlier one spans, first levels being tried last."""
+        order = slopes[np.argsort(self._is_first_level[slopes], kind="stable")]
+        rest, kept = self.gram[np.ix_(order, order)], []
+        for at, column in enumerate(order):
+            if rest[at, at] > 100 * _COLLINEAR * self.gram[column, column]:
+                kept.append(column)
+                rest[at:, at:] -= np.outer(rest[at:, at], rest[at, at:] / rest[at, at])
+        return np.array(kept, dtype=int)
+
+    def _intercept_column(self) -> Floats:
+        return np.eye(len(self.gram))[:, [self.intercept] * bool(self._multiplier[-1])]
+
+    def _orthonormal(self, slopes: Ints) -> Floats:
+        """Combinations of these columns that span them, are uncorrelated, and have a mean square of 1."""
+        values, vectors = np.linalg.eigh(self.gram[np.ix_(slopes, slopes)])
+        kept = values > _COLLINEAR * values.max(initial=0.0)
+        transform = np.zeros((len(self.gram), np.count_nonzero(kept)))
+        transform[slopes] = vectors[:, kept] / np.sqrt(values[kept])
+        return transform
+
+    def _weakly_bound(self, basis: Floats) -> tuple[Floats, Floats]:
+        """Another orthonormal basis of that span, and its prior precisions.
+
+        With a unit, the prior is Zellner's. On a link's scale that would let a rare level run far out, so the
+        rows are weighed by their leverage, as in Firth's correction: every level then weighs one.
+        """
+        if self._rows.family.has_units:
+            return basis, np.full(basis.shape[1], 1 / _WEAK_VARIANCE)
+        columns = self._rows.features @ basis
+        leverages = self._rows.shares * np.square(columns).sum(axis=1)
+        values, vectors = np.linalg.eigh((columns.T * leverages) @ columns)
+        return basis @ vectors, values / _RARE_LEVEL_SD**2
+
+    def _stay_flat(self, slopes: Ints) -> np.ndarray:
+        rows, features = self._rows, self._rows.features[:, slopes]
+        n_rows = rows.weight.sum()
+        if not rows.family.has_units:  # rare events say less
+            events = rows.weight @ rows.target
+            n_rows = 4 * events * (1 - events / n_rows) if rows.family.has_labels else min(n_rows, 4 * events)
+        is_extreme = (features == features.min(axis=0)) | (features == features.max(axis=0))
+        is_contrast = is_extreme.all(axis=0) | ~self.varies_within_tasks[slopes]
+        is_flat, unlisted = np.zeros(len(slopes), dtype=bool), ~self._is_listed[slopes]
+        for members, enough in ((is_contrast, _ROWS_PER_CONTRAST), (~is_contrast, _ROWS_PER_COVARIATE)):
+            count = np.count_nonzero(members & unlisted)
+            is_flat |= members & unlisted & (n_rows >= count * (enough if count >= MANY else _FEWEST_ROWS))
+        return is_flat

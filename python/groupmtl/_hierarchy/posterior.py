@@ -1,0 +1,237 @@
+"""From a structure and rows to the posterior that a fitted model keeps."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from groupmtl._families import Family
+from groupmtl._fitted import Deviations, Parent, Population, TaskPrior
+from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
+from groupmtl._hierarchy.rows import Rows
+from groupmtl._hierarchy.structure import Structure
+from groupmtl._hierarchy.task_scales import OwnScales, TaskLikelihoods, clipped_mean
+from groupmtl._support.typing import Floats, Ints
+
+
+@dataclass(frozen=True)
+class OwnPriors:
+    """Each task's own Gaussian prior: the mean and covariance of the groups' priors, weighed by its rows."""
+
+    memberships: Floats
+    centres: Floats
+    roots: Floats
+    scale: Floats
+    noise: Floats
+    expected_noise: Floats
+    log_evidence: Floats
+
+    @classmethod
+    def of(cls, prior: TaskPrior, weighed: list[OwnScales]) -> "OwnPriors":
+        joint = np.log(prior.shares) + np.column_stack([each.log_evidence for each in weighed])
+        memberships = softmax(joint, axis=1)
+        scale, noise, expected = (
+            np.column_stack([getattr(each, name) for each in weighed])
+            for name in ("scale", "noise", "expected_noise")
+        )
+        centres = memberships @ prior.centres
+        if len(weighed) == 1:
+            roots = np.sqrt(scale)[..., None] * prior.roots
+        else:
+            gaps = (prior.centres - centres[:, None]) * np.sqrt(memberships)[..., None]
+            within = np.tensordot(memberships * scale, prior.roots @ prior.roots.swapaxes(1, 2), 1)
+            roots = lower_roots(within + gaps.swapaxes(1, 2) @ gaps)
+        scale, noise, expected = ((memberships * each).sum(axis=1) for each in (scale, noise, expected))
+        return cls(memberships, centres, roots, scale, noise, expected, logsumexp(joint, axis=1))
+
+
+@dataclass(frozen=True)
+class Posterior:
+    population: Population
+    factors: list[Deviations]
+    prior: TaskPrior
+    memberships: Floats
+    noise: Floats  # by task, and last an unseen one's
+    expected_noise: Floats
+    corrections: Floats | None  # of the tasks' coefficients on the columns that vary
+    log_evidence: float  # in standard units
+
+
+def explain(
+    rows: Rows, structure: Structure, null_space: Floats, tol: float, engine: Engine | None = None
+) -> Posterior:
+    """`engine` is one that has these rows and columns already."""
+    rows, basis, prior = replace(rows, family=structure.family), structure.basis, structure.task_prior
+    features = [rows.features[:, each] for each in structure.columns]
+    priors, n_tasks = [given_prior(root) for root in structure.roots], rows.sizes[0]
+    is_fresh = engine is None
+    if engine is None:
+        levels = plan_levels(rows, [len(each) for each in structure.columns], structure.most_flops)
+        engine = Engine(rows, levels, rows.features @ basis.transform, features, structure.treatment)
+    engine.rows = rows
+    noise = expected = np.full(n_tasks, structure.noise)
+    centres, memberships, scale, gain = np.zeros((n_tasks, 1)), np.ones((n_tasks, 1)), np.ones(n_tasks), 0.0
+    if not (is_fresh or prior.is_plain):
+        engine.set_tasks(np.ones(n_tasks))
+    solved = engine.infer(priors, basis.precisions, structure.noise, tol)
+
+    # The first round starts from a population that unusual tasks have swayed.
+    for _ in range(0 if prior.is_plain else 2):
+        tasks = TaskLikelihoods.of(engine, noise, centres)
+        own = OwnPriors.of(
+            prior,
+            [tasks.weigh(*group, prior.scales) for group in zip(prior.centres, prior.roots, strict=True)],
+        )
+        centres, memberships, scale = own.centres, own.memberships, own.scale
+        if rows.learns_task_noise:
+            noise, expected = own.noise, own.expected_noise
+        engine.set_tasks(noise / structure.noise, np.einsum("ij,ij->i", features[0], centres[rows.codes[0]]))
+        priors[0] = given_prior(prior.roots[0], scale) if len(prior.shares) == 1 else given_prior(own.roots)
+        solved = engine.infer(priors, basis.precisions, structure.noise, tol)
+    if not prior.is_plain:
+        # Priors that were fitted to each task flatter the evidence. Swap them for the integral over the
+        # mixture.
+        tasks = TaskLikelihoods.of(engine, noise, centres)
+        gain = float(own.log_evidence.sum() - tasks.at_own_priors(centres, np.linalg.inv(own.roots)).sum())
+    engine.native.finish()
+
+    # The population is the mean of the prior, so the groups' centres average zero.
+    shift, columns = prior.shares @ prior.centres, structure.columns[0]
+    prior = replace(prior, centres=prior.centres - shift)
+    between = np.sqrt(prior.shares)[:, None] * prior.centres
+    within = np.sqrt(clipped_mean(scale, rows.counts) * prior.shares)[:, None, None] * prior.roots
+    prior_roots = [root - floor for root, floor in zip(structure.roots, structure.vanishing, strict=True)]
+    if not prior.is_plain:
+        prior_roots[0] = np.linalg.qr(np.vstack([between, *within.swapaxes(1, 2)]), mode="r").T
+    factors = read_deviations(engine, structure.columns, prior_roots, find_parents(rows))
+    factors[0] = replace(factors[0], means=factors[0].means + centres - shift)
+
+    coefficients, root = engine.native.shared()
+    mean, group_root = basis.transform @ coefficients, np.zeros((len(between), len(basis.transform)))
+    mean[columns] += shift
+    group_root[:, columns] = between / np.sqrt(np.count_nonzero(rows.counts))
+    explained = float(rows.shares @ np.square(rows.features[:, :-1] @ mean[:-1]))
+    population = Population(
+        mean, root @ basis.transform.T, group_root, structure.variance_slopes, null_space, explained
+    )
+    corrections = None
+    if not rows.family.has_units:
+        factors = [replace(each, unseen_share=_unseen_share(each, rows.family)) for each in factors]
+        margins = (
+            rows.offset + engine.native.margins() + np.einsum("ij,ij->i", features[0], centres[rows.codes[0]])
+        )
+        slopes = mean[columns] + factors[0].means
+        corrections = calibrate(rows, features[0], slopes, margins, engine.native.variances())
+    return Posterior(
+        population,
+        factors,
+        prior,
+        memberships,
+        np.append(noise, clipped_mean(noise, rows.counts)),
+        np.append(expected, clipped_mean(expected, rows.counts)),
+        corrections,
+        solved.log_likelihood + structure.evidence_correction + gain,
+    )
+
+
+def find_parents(rows: Rows) -> list[dict[int, Ints]]:
+    """For each factor, those that it is nested in, the coarsest first, with the level that holds each of its
+    own."""
+    coarsest_first = sorted(range(len(rows.sizes)), key=lambda factor: rows.sizes[factor])
+    parents: list[dict[int, Ints]] = [{} for _ in rows.sizes]
+    for at, factor in enumerate(coarsest_first):
+        for other in coarsest_first[:at]:
+            holder = np.full(rows.sizes[factor], -1)
+            holder[rows.codes[factor]] = rows.codes[other]
+            if np.array_equal(holder[rows.codes[factor]], rows.codes[other]):
+                parents[factor][other] = holder
+    return parents
+
+
+def read_deviations(
+    engine: Engine, columns: list[Ints], prior_roots: list[Floats], parents: list[dict[int, Ints]]
+) -> list[Deviations]:
+    """Each level's loadings on its parents' sources and its own are a row of the Cholesky factor of their
+    joint covariance, taken from the coarsest factor down."""
+    rows = engine.rows
+    crossings = {}
+    for first, second, first_levels, second_levels, blocks in engine.native.pairs() if any(parents) else ():
+        crossings[second, first] = second_levels, first_levels, blocks
+        crossings[first, second] = first_levels, second_levels, blocks.swapaxes(1, 2)
+
+    found: dict[int, Deviations] = {}
+    for factor in sorted(range(len(columns)), key=lambda each: len(parents[each])):
+        means, covariances, loadings = engine.native.levels(factor)
+        own: dict[int, Parent] = {}
+        for other, holder in parents[factor].items():
+            shared = np.zeros((*means.shape, len(columns[other])))
+            if (factor, other) in crossings:  # the iterative solver has none
+                levels, other_levels, blocks = crossings[factor, other]
+                is_inside = holder[levels] == other_levels
+                shared[levels[is_inside]] = blocks[is_inside]
+            for above in found[other].parents:
+                if above.factor in own:
+                    shared -= own[above.factor].loadings @ above.loadings[holder].swapaxes(1, 2)
+            loading = shared @ np.linalg.inv(found[other].roots)[holder].swapaxes(1, 2)
+            own[other] = Parent(other, holder, loading)
+            covariances = _without(covariances, loading @ loading.swapaxes(1, 2))
+        z = rows.features[:, columns[factor]]
+        found[factor] = Deviations(
+            columns=columns[factor],
+            means=means,
+            roots=lower_roots(covariances),
+            loadings=np.negative(loadings, out=loadings),
+            parents=tuple(own.values()),
+            rows=rows.totals(rows.weight, factor),
+            prior_root=prior_roots[factor],
+            unseen_share=1.0,
+            second_moments=(z.T * rows.shares) @ z,
+        )
+    return [found[factor] for factor in range(len(columns))]
+
+
+def lower_roots(covariances: Floats) -> Floats:
+    """Cholesky factors of matrices that are definite but for rounding."""
+    return np.linalg.cholesky(covariances * (1 + 1e-11 * np.eye(covariances.shape[-1])))
+
+
+def _without(covariances: Floats, part: Floats) -> Floats:
+    """The difference. Two parents that are crossed count as independent, and may claim more than there is."""
+    roots = lower_roots(covariances)
+    whiteners = np.linalg.inv(roots)
+    values, vectors = np.linalg.eigh(whiteners @ part @ whiteners.swapaxes(1, 2))
+    rest = roots @ vectors * np.sqrt(np.maximum(1 - values, 1e-12))[:, None]
+    return rest @ rest.swapaxes(1, 2)
+
+
+def _unseen_share(deviations: Deviations, family: Family) -> float:
+    variance = float(np.square(deviations.prior_root[0]).sum())
+    if family.has_labels or not variance:
+        return 1.0
+    present = deviations.rows > 0
+    own = deviations.means[present, 0] + np.square(deviations.roots[present, 0]).sum(axis=1) / 2
+    return float(np.clip(2 * (logsumexp(own) - np.log(len(own))) / variance, 0.0, 1.0))
+
+
+def calibrate(
+    rows: Rows, features: Floats, coefficients: Floats, margins: Floats, variances: Floats
+) -> Floats:
+    """What to add to each task's `coefficients` on `features` (the intercept first), so that its linear model
+    gives about the mean of y over the posterior, and not the mean of y at the posterior's centre.
+
+    Doubt flattens a probability's slopes. The intercept then makes the task's mean over its own rows right.
+    """
+    family, task = rows.family, rows.codes[0]
+
+    def average(values: Floats, weights: Floats) -> Floats:
+        return rows.totals(weights * values) / np.maximum(rows.totals(weights), 1e-300)
+
+    corrections, averaged = np.zeros_like(coefficients), family.averaged(margins, variances)
+    if family.has_labels and features.shape[1] > 1:
+        flattening = family.averaged(margins + 0.5, variances) - family.averaged(margins - 0.5, variances) - 1
+        corrections[:, 1:] = average(flattening, rows.weight)[:, None] * coefficients[:, 1:]
+        margins = margins + np.einsum("ij,ij->i", features, corrections[task])
+    middle = (margins + averaged) / 2
+    steepness = np.abs(family.mean(middle + 0.5) - family.mean(middle - 0.5))
+    corrections[:, 0] = average(averaged - margins, rows.weight * steepness) * features[:, 0].any()
+    return corrections
