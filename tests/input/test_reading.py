@@ -38,7 +38,8 @@ CONTAINERS = {
     "pandas": pd.Series,
     "nullable": lambda ids: pd.Series(ids).convert_dtypes(),
     "categorical": lambda ids: pd.Series(pd.Categorical(ids, categories=sorted(set(ids), reverse=True))),
-    "polars": pl.Series,
+    # Early versions of Polars do not infer an unsigned type.
+    "polars": lambda ids: pl.Series(ids, dtype=pl.UInt64 if ids[0] in IDS["unsigned"] else None),
 }
 
 

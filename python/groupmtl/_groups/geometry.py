@@ -56,7 +56,7 @@ def _cut(tree: Floats, count: int) -> Ints:
     """At most `count` clusters, never parting equal points. SciPy's `fcluster` would validate the tree
     again for every cut, which takes longer than all the rest of `k_means`."""
     n = len(tree) + 1
-    merges = max(n - count, np.count_nonzero(tree[:, 2] == 0))
+    merges = max(n - count, int(np.count_nonzero(tree[:, 2] == 0)))
     root = np.arange(n + merges)
     root[tree[:merges, :2].astype(np.intp)] = n + np.arange(merges)[:, None]
     for _ in range(n.bit_length()):  # each pass doubles the distance climbed
