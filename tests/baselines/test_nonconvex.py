@@ -120,12 +120,17 @@ def test_the_stated_objective_falls_as_the_fit_goes_on(name, kind):
     """The solvers record the least value so far, so `objective_history_` cannot rise whatever they do. The
     fit is therefore cut short, and the objective worked out at the point where it stops."""
     case, values = Case(name, kind, 4), []
-    for max_iter in (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72):
-        values.append(case.objective(case.solve(max_iter=max_iter)))
+    case.solve(max_iter=60)
+    whole = case.model.objective_history_
+    for max_iter in range(1, 41):
+        value, history = case.objective(case.solve(max_iter=max_iter)), case.model.objective_history_
         if name == "GBDSP":  # it records a bound, from the spectral embedding of the round's start
-            assert values[-1] <= case.model.objective_ * (1 + 1e-9)
+            assert value <= history[-1] * (1 + 1e-9)
         else:
-            assert values[-1] == pytest.approx(case.model.objective_, rel=1e-9)
+            assert value == pytest.approx(history[-1], rel=1e-9)
+        # Within a round of multipliers another function falls, so only the ends of rounds are compared.
+        if np.array_equal(history, whole[: len(history)]):
+            values.append(value)
     assert (np.diff(values) <= 1e-9 * values[0]).all(), values
     assert values[-1] < 0.999 * values[0]
 
