@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from groupmtl._data import RowData
+from groupmtl._data.features import as_compressed, is_compressed
 from groupmtl._data.problem import ModelSpace, Solution
 from groupmtl._families import Family, Student
 from groupmtl._fitted import Model, ScalePrior
@@ -62,7 +63,7 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
     """(n_problems, n_new, n_features + 1) in the user's units. The evidence decides a group of -1."""
     # Floors are isotropic, so the intercept must be on the scale of the features.
     sizes = model.spread * model.space.multiplier[:-1]
-    unit = float(np.sqrt(np.square(sizes).mean())) or 1.0
+    unit = float(np.sqrt(np.square(sizes).mean())) if sizes.any() else 1.0
     units = np.append(np.full(len(sizes), unit), 1.0)
     space = ModelSpace(model.space.center, model.space.multiplier / units, model.space.baseline)
     weights = np.ones(len(data.target)) if data.weight is None else data.weight
@@ -70,6 +71,8 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
     offset = np.full(len(weights), space.baseline) + (0 if data.offset is None else data.offset)
     if model.family.has_units:
         offset -= data.target_origin
+    matrix = data.features.matrix
+    matrix = as_compressed(matrix) if is_compressed(matrix) else matrix
     fit = _fit_narrow if data.n_features <= _NARROW else _fit_wide
     coefficients = np.empty((len(model.solutions), data.n_tasks, data.n_features + 1))
     for out, solution, target in zip(coefficients, model.solutions, data.problem_targets(), strict=True):
@@ -81,7 +84,7 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
                 kept = np.concatenate([np.arange(data.starts[t], data.starts[t + 1]) for t in batch])
                 starts = np.append(0, np.cumsum(data.starts[batch + 1] - data.starts[batch]))
                 rows = _Rows(
-                    data.features.matrix[data.rows[kept]],
+                    matrix[data.rows[kept]],
                     starts,
                     target[kept],
                     offset[kept],
@@ -125,7 +128,7 @@ def _read_structure(model: Model, solution: Solution, units: Floats) -> _Structu
         covariances.append(covariance)
     total = row_noise + points[:, :-1].var(axis=0).sum()
     return _Structure(
-        axes, sizes / sizes.sum(), centres, covariances, total / d * np.array([*_FLOORS]), noise
+        axes, sizes / sizes.sum(), centres, covariances, total / max(d, 1) * np.array([*_FLOORS]), noise
     )
 
 
