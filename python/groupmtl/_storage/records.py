@@ -112,7 +112,6 @@ _POSTERIORS = {
     ),
     "deviations": Record(
         Deviations,
-        Exposure,
         {
             "columns": array("q", "iu"),
             "means": array("levels, q", finite=True),
