@@ -131,7 +131,12 @@ def test_the_stated_objective_falls_as_the_fit_goes_on(name, kind):
         # Within a round of multipliers another function falls, so only the ends of rounds are compared.
         if np.array_equal(history, whole[: len(history)]):
             values.append(value)
-    assert (np.diff(values) <= 1e-9 * values[0]).all(), values
+    if name == "KMSV":
+        # The steps within a round lower the envelope, not the objective of the truncated W, so a cut in the
+        # middle of a round can beat that round's end. None may be worse than the first, or beat the last.
+        assert values[-1] * (1 - 1e-9) <= min(values) <= max(values) <= values[0] * (1 + 1e-9), values
+    else:
+        assert (np.diff(values) <= 1e-9 * values[0]).all(), values
     assert values[-1] < 0.999 * values[0]
 
 
