@@ -48,7 +48,10 @@ std::shared_ptr<Levels> make_levels(const std::vector<Array<std::int32_t>>& arra
   require(!arrays.empty() && sizes.size() == arrays.size() && widths.size() == arrays.size(),
           "Each factor needs codes, a size and a width.");
   std::vector<Codes> codes;
+  double n_deviations = 0;
   for (std::size_t k = 0; k < arrays.size(); ++k) {
+    n_deviations += 1.0 * sizes[k] * widths[k];
+    require(n_deviations <= INT32_MAX && arrays[k].size() <= INT32_MAX, "There are too many rows or levels.");
     codes.push_back(codes_of(arrays[k]));
     require(!codes[k].empty() && codes[k].size() == codes[0].size() && widths[k] > 0 &&
                 std::all_of(codes[k].begin(), codes[k].end(),
@@ -175,10 +178,12 @@ void bind_mixed(py::module_& module) {
       .def(py::init(&make_levels))
       .def("is_exact", [](const Levels& levels) { return levels.plan.has_value(); });
   py::class_<LevelPrior>(module, "LevelPrior", py::module_local());
-  module.def("scaled_prior",
-             [](const Array<std::int32_t>& variances, Index correlations, double spread, Vector scales) {
-               return LevelPrior::scaled(codes_of(variances), correlations, spread, std::move(scales));
-             });
+  module.def("scaled_prior", [](const Array<std::int32_t>& variances, Index correlations, double spread,
+                                Vector scales) {
+    // The learner tells by the spread's inverse square whether the correlations move.
+    require(spread >= 0 && std::isfinite(spread * spread), "The correlations' spread must be finite.");
+    return LevelPrior::scaled(codes_of(variances), correlations, spread, std::move(scales));
+  });
   module.def("cholesky_prior", LevelPrior::cholesky);
   module.def("given_prior", [](const Doubles& precisions, const Array<std::int32_t>& choices, Vector scales) {
     require(precisions.ndim() == 3 && precisions.shape(1) > 0, "Expected a stack of precisions.");

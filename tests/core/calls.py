@@ -7,9 +7,11 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy import sparse, special, stats
 
+from core.designs import Design
 from groupmtl._support.native import core
 
 STEPS = 5
+ROUGH = 0.3  # a mixed model's tolerance, in standard errors
 
 # Each family, and SciPy's distribution of its targets given their margins.
 FAMILIES = {
@@ -128,15 +130,29 @@ class Case:
     def hidden(self):
         return self.seed % 3 == 1
 
-    def factor(self):
-        side = self.seed % (self.d + 2)
-        return np.tril(self.normal(side, side))
+    def design(self, form="scaled"):
+        """Up to three factors, with levels that have no rows, and as many shared columns as features."""
+        n, n_factors = max(self.n, 1), 1 + self.seed % 3
+        sizes = [self.T, 3, 12][:n_factors]
+        codes = [np.resize(self.task, n), *(self.rng.integers(size, size=n) for size in sizes[1:])]
+        sites = {"gaussian": "gaussian", "student": "student"}.get(self.family_name)
+        design = Design(
+            codes,
+            sizes,
+            [1 + (self.d + k + 2) % 3 for k in range(n_factors)],
+            self.d,
+            self.seed,
+            form,
+            ("integrated", "maximised", "held")[self.seed // 3 % 3],
+            sites or ("mode" if self.seed % 5 == 0 else "propagation"),
+            self.family,
+            0.0 if self.layout == "sparse" else np.inf,
+        )
+        design.y, design.shared_precisions = np.resize(self.y, n), self.positive(self.d)
+        return design
 
-    def belief(self):
-        return self.normal(self.d + 1), 0.1 * self.normal(self.d + 1, self.size() - 1)
-
-    def forms(self):
-        return core.marginal_forms(self.grams, self.factor(), *self.positive(2, self.T))[0]
+    def evidence(self):
+        return self.design().solve(tol=ROUGH)[0]
 
     def metric(self):
         shapes = [np.diag(self.positive(self.d)) for _ in range(self.size() - 1)]
@@ -166,10 +182,63 @@ cases = st.builds(
 )
 
 
-def _logistic_moments(c):
-    covariances = np.tile(np.eye(c.d), (c.T * (c.seed % 2), 1, 1))
-    labels, weights = 1.0 * (c.y > 0), c.positive(c.n)
-    return core.logistic_moments, c.X, c.order, c.starts, labels, weights, c.normal(c.T, c.d), covariances
+def _learned(evidence, design, priors=None):
+    """All that a mixed model gives. An object that the core has accepted must be safe to use so."""
+    found = evidence.learn(*design.learn_arguments(priors=priors, max_iter=2, tol=ROUGH))
+    evidence.finish()
+    return found, evidence.levels(0), evidence.pairs(), evidence.variances(), evidence.summaries(0)
+
+
+def _levels(c):
+    design = c.design()
+
+    def call(*arguments):
+        return _learned(core.Evidence(core.Levels(*arguments), *design.evidence_arguments()[1:]), design)
+
+    return call, *design.levels_arguments()
+
+
+def _evidence(c):
+    design = c.design()
+    return lambda *arguments: _learned(core.Evidence(*arguments), design), *design.evidence_arguments()
+
+
+def _prior(make, design, arguments):
+    def call(*arguments):
+        priors = [make(*arguments), *design.priors()[1:]]
+        return _learned(core.Evidence(*design.evidence_arguments()), design, priors)
+
+    return call, *arguments
+
+
+def _given_prior(c):
+    design = c.design()
+    precisions = c.positive(2, 1, 1) * np.eye(design.widths[0])
+    return _prior(core.given_prior, design, (precisions, c.rng.integers(2, size=c.T), c.positive(c.T)))
+
+
+def _learn(c):
+    design = c.design("cholesky" if c.seed % 4 == 2 else "scaled")
+    return core.Evidence(*design.evidence_arguments()).learn, *design.learn_arguments(max_iter=2, tol=ROUGH)
+
+
+def _set_rows(c):
+    design = c.design()
+    evidence = design.solve(tol=ROUGH)[0]
+
+    def call(*arguments):
+        evidence.set_rows(*arguments)
+        return _learned(evidence, design)
+
+    return call, -design.offsets, 2 * design.precisions
+
+
+def _level_profiles(c):
+    summaries = c.evidence().summaries(0)
+    q = summaries[2].shape[1]
+    root = np.tril(c.positive(q, q))
+    prior = c.normal(q), root, np.linalg.inv(root), c.positive(c.size()), c.positive(c.T)
+    return core.level_profiles, *summaries, *prior
 
 
 def _unrolled(c):
@@ -267,11 +336,25 @@ CALLS = {
         lambda c: (c.problem(), c.problem(), c.theta(), 0.5, 0.1, 0.3, c.point(), 1e-3),
     ),
     "unrolled_hypergradient": _unrolled,
-    **_direct("marginal_forms", lambda c: (c.grams, c.factor(), *c.positive(2, c.T))),
-    **_direct("marginal_scores", lambda c: (c.forms(), c.positive(c.T), *c.belief(), len(c.factor()))),
-    **_direct("task_posteriors", lambda c: (c.forms(), c.factor(), c.positive(c.T), *c.belief(), c.weighted)),
-    **_direct("scale_profiles", lambda c: (c.grams, c.factor(), *c.belief(), c.positive(c.size()))),
-    "logistic_moments": _logistic_moments,
+    "Levels": _levels,
+    **_method("Levels.is_exact", lambda c: core.Levels(*c.design().levels_arguments())),
+    "scaled_prior": lambda c: _prior(core.scaled_prior, (design := c.design()), design.prior_arguments(0)),
+    "cholesky_prior": lambda c: _prior(
+        core.cholesky_prior, (design := c.design("cholesky")), design.prior_arguments(0)
+    ),
+    "given_prior": _given_prior,
+    "Evidence": _evidence,
+    "Evidence.learn": _learn,
+    "Evidence.set_rows": _set_rows,
+    **_method("Evidence.finish", Case.evidence),
+    **_method("Evidence.shared", Case.evidence),
+    **_method("Evidence.levels", Case.evidence, lambda c: [c.seed % 3]),
+    **_method("Evidence.pairs", Case.evidence),
+    **_method("Evidence.margins", Case.evidence),
+    **_method("Evidence.variances", Case.evidence),
+    **_method("Evidence.sites", Case.evidence),
+    **_method("Evidence.summaries", Case.evidence, lambda c: [c.seed % 3]),
+    "level_profiles": _level_profiles,
     "minimize": _minimize,
     **_direct("TaskPreconditioner", lambda c: (c.problem(), 10.0)),
     "TaskPreconditioner.prepare": _prepare,

@@ -26,7 +26,9 @@ def a_third_as_many(test):
 
 
 def leaves(value, path=()):
-    """Each array and number in nested lists and tuples, with the way to it."""
+    """Each array and number in nested lists, tuples and dicts, with the way to it."""
+    if isinstance(value, dict):
+        value = list(value.values())
     if isinstance(value, list | tuple):
         return [leaf for at, each in enumerate(value) for leaf in leaves(each, (*path, at))]
     return [(path, value)] if isinstance(value, np.ndarray | int | float) else []
@@ -67,7 +69,7 @@ def test_every_entry_point_is_driven():
 
     classes = [name for name in public(core) if isinstance(getattr(core, name), type)]
     methods = {f"{name}.{method}" for name in classes for method in public(getattr(core, name))}
-    assert (public(core) | methods) - THREAD_CONTROLS - {"Term", "Family"} == set(CALLS), (
+    assert (public(core) | methods) - THREAD_CONTROLS - {"Term", "Family", "LevelPrior"} == set(CALLS), (
         "Update tests/core/calls.py."
     )
 

@@ -4,12 +4,13 @@ import json
 
 import numpy as np
 import pytest
-from groupmtl._hierarchy.marginal import Belief, Prior
-from groupmtl._hierarchy.tasks import tasks_from_rows
 from numpy.testing import assert_allclose
 from sklearn.utils import Bunch
 
 from groupmtl import HierarchicalClassifier, HierarchicalRegressor
+from groupmtl._families import Gaussian
+from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
+from groupmtl._hierarchy.rows import Rows
 from hierarchy.record_lme4 import CASES, RECORD
 from hierarchy.samples import coef_error, fit
 
@@ -21,22 +22,17 @@ LME4 = {
 
 @pytest.mark.parametrize("case", ["intercepts", "slopes"])
 def test_at_lme4s_variances_the_likelihood_and_posterior_are_lme4s(case):
-    data, theirs, flat = CASES[case][0], LME4[case], 1e4
-    n_rows, ones = len(data.y), np.ones(24)
-    starts = np.searchsorted(data.task, np.arange(25))
-    design = np.column_stack([np.ones(n_rows), data.X])
-    tasks = tasks_from_rows(design, np.arange(n_rows), starts, data.y, None, logistic=False)
-    mean = Belief(np.zeros(4), flat * np.eye(4))
-    marginal = tasks.marginal(
-        Prior(np.diag(theirs.spreads), mean, theirs.sigma**2 * ones, ones, np.zeros((4, 0)))
-    )
+    data, theirs = CASES[case][0], LME4[case]
+    design, q = np.column_stack([np.ones(len(data.y)), data.X]), len(theirs.spreads)
+    rows = Rows.of_tasks(design, data.y, data.task, 24, Gaussian())
+    engine = Engine(rows, plan_levels(rows, [q]), design, [design[:, :q]])
+    solved = engine.infer([given_prior(np.diag(theirs.spreads))], np.zeros(4), theirs.sigma**2, 1e-6)
 
-    criterion = -2 * marginal.log_evidence + (n_rows - 4) * np.log(2 * np.pi) - 8 * np.log(flat)
-    assert criterion == pytest.approx(theirs.criterion, abs=1e-3)
-    assert_allclose(marginal.posterior(with_covariances=False)[0], theirs.coef, atol=1e-5)
-    assert_allclose(np.linalg.norm(marginal.mean().spread, axis=1), theirs.fixed_se, rtol=1e-5)
-    scores = marginal.scores()
-    assert_allclose([scores.noise, *np.diag(scores.covariance)], 0, atol=1e-3)
+    assert -2 * solved.log_likelihood == pytest.approx(theirs.criterion, abs=1e-3)
+    mean, root = engine.native.shared()
+    assert_allclose(mean + np.pad(engine.native.levels(0)[0], ((0, 0), (0, 4 - q))), theirs.coef, atol=1e-5)
+    assert_allclose(np.linalg.norm(root, axis=0), theirs.fixed_se, rtol=1e-5)
+    assert_allclose(solved.gradient, 0, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from groupmtl import HierarchicalClassifier, HierarchicalRegressor
-from groupmtl._hierarchy import learning
+from groupmtl._hierarchy import learning, task_groups, task_scales, variances
 from groupmtl.datasets import make_bigmtl_regression
 from hierarchy.samples import coef_error, fit, mixed, rows_for
 
@@ -23,8 +23,8 @@ def normal(*shape):
 def fit_diagonal(monkeypatch):
     def fit_without_refinements(data, cls=HierarchicalRegressor):
         with monkeypatch.context() as patch:
-            patch.setattr(learning, "_refine", lambda c: (c.log_evidence(), learning._as_it_stands(c)[1][0]))
-            patch.setattr(learning, "propose_groups", lambda *_: None)
+            for module in (task_groups, task_scales, variances):
+                patch.setattr(module, "WORTHWHILE", np.inf)
             return fit(cls(), data)
 
     return fit_without_refinements
@@ -68,13 +68,9 @@ def test_a_diagonal_truth_loses_nothing_to_the_richer_priors(seed, fit_diagonal)
     assert coef_error(model, data) < 1.03 * coef_error(fit_diagonal(data), data)
 
 
-def test_a_plainer_prior_has_a_say_only_where_the_evidence_is_close():
-    def weights(spread):
-        model = fit(HierarchicalRegressor(), mixed(spreads=(spread,) * 3))
-        return model._model.solutions[0].state["weights"]
-
-    assert_allclose(weights(0.0), [1 / 3] * 3, atol=0.1)
-    assert_allclose(weights(2.0), [1 / 2] * 2, atol=0.1)  # none for "intercepts only"
+def test_slopes_vary_only_where_the_evidence_allows():
+    alike, apart = (fit(HierarchicalRegressor(), mixed(spreads=(spread,) * 3)) for spread in (0.0, 2.0))
+    assert alike.coef_.std(axis=0).max() < 0.05 and apart.coef_.std(axis=0).min() > 1
 
 
 def test_varying_names_the_columns_whose_effects_differ():
@@ -130,7 +126,8 @@ def test_a_target_without_noise_is_recovered():
 def test_the_prior_of_many_tasks_comes_from_a_sample(monkeypatch):
     data = mixed(n_tasks=600, n_rows=6)
     whole = coef_error(fit(HierarchicalRegressor(), data), data)
-    monkeypatch.setattr(learning, "SAMPLE", 200)
+    monkeypatch.setattr(learning, "SAMPLE_TASKS", 200)
+    monkeypatch.setattr(learning, "_SAMPLE_ROWS", 0)
     assert whole != coef_error(fit(HierarchicalRegressor(), data), data) < 1.02 * whole
 
 
@@ -186,12 +183,14 @@ def test_any_small_table_of_few_values_fits(data, n_rows, width, classify):
         assert (low < high).all()
 
 
-def test_the_population_is_the_mean_of_skewed_tasks():
+def test_the_population_of_skewed_tasks_lies_between_their_median_and_their_mean():
+    """It is the mean of the prior, in which a task that strays far counts for less."""
     data = rows_for(np.exp(1.2 * normal(60, 2)), n_rows=30)
-    assert_allclose(fit(HierarchicalRegressor(), data).population_coef_, data.coef.mean(axis=0), rtol=0.05)
+    population = fit(HierarchicalRegressor(), data).population_coef_
+    assert (0.9 * np.median(data.coef, axis=0) < population).all()
+    assert (population < 1.05 * data.coef.mean(axis=0)).all()
 
 
 def test_the_summary_names_noisy_tasks():
     summary = fit(HierarchicalRegressor(), mixed(noise=np.where(np.arange(30) == 7, 6.0, 1.0))).summary()
     assert "twice the median noise: 7\n" in summary
-    assert "Spread between tasks" in summary
