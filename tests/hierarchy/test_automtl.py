@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -12,7 +12,7 @@ from groupmtl._data import RowData
 from groupmtl._families import Gaussian
 from groupmtl._input import read_training
 from groupmtl._models.candidates import affordable_candidates
-from groupmtl._selection.blending import Blender
+from groupmtl._selection.blending import Blender, forecast
 from groupmtl._selection.validation import Validation
 from groupmtl.datasets import make_bigmtl_regression
 from groupmtl.model_selection import TaskKFold
@@ -96,10 +96,14 @@ def test_of_equal_candidates_the_simpler_wins():
 @given(
     seed=st.integers(0, 999), errors=st.lists(st.sampled_from([0.0, 0.1, 1.0, 5.0]), min_size=2, max_size=5)
 )
+@example(seed=132, errors=[1.0, 5.0, 0.0])
 def test_the_blend_is_convex_and_never_far_behind_the_best(seed, errors):
     rng, validation = np.random.RandomState(seed), Validation(dataset(DATA), 3, 0)
     truth = np.pad(np.column_stack([DATA.coef, DATA.intercept]), ((0, 1), (0, 0)))[None]
-    blender = Blender(validation, [[truth + size * rng.standard_normal(truth.shape)] * 3 for size in errors])
+    tests = [fold.test for fold in validation.folds]
+    fits = [truth + size * rng.standard_normal(truth.shape) for size in errors]
+    blender = Blender(tests, [[forecast(test, each) for test in tests] for each in fits])
+    assert_allclose(blender.losses(np.eye(len(fits))[0]), [test.task_losses(fits[0]) for test in tests])
     weights = blender.weigh(np.arange(len(errors)))
     assert weights.min() >= 0
     assert weights.sum() == pytest.approx(1)
@@ -168,8 +172,11 @@ def test_a_comparison_method_can_be_a_candidate(tmp_path):
         [IndependentRegressor],
         ["HTEMTL"],
         [IndependentRegressor(task_column=0)],
+        [IndependentRegressor(family="poisson")],
+        [HierarchicalRegressor(factors=[1])],
+        [HierarchicalRegressor(weight_kind="precision")],
     ],
 )
 def test_wrong_candidates_are_named(candidates):
-    with pytest.raises(ValueError, match=r"candidate|task_column is common"):
+    with pytest.raises(ValueError, match=r"candidate|is common to all"):
         fit(AutoMTLRegressor(candidates=candidates), DATA)

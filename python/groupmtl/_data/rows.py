@@ -1,6 +1,7 @@
 """Data held as rows. A subset is a list of row numbers, so no fold or task copies the features."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -38,7 +39,9 @@ class RowData(Dataset):
     target_origin: float
     wide: bool
     margin_origin: float = 0.0
-    offset: Floats | None = None  # a known part of the margin, such as the log exposure
+    # A known part of the margin, such as the log exposure. With several problems it has a row for each.
+    offset: Floats | None = None
+    offset_terms: tuple[Any, ...] = ()  # fitted terms that are in it, for a scorer that starts from X
     factors: tuple[Ints, ...] = ()  # codes into the levels of each of the schema's factors
     n_levels: tuple[int, ...] = ()  # the schema's numbers of those; a code beyond them is an unseen level
     sampling: Sampling = ByObservation()  # noqa: RUF009 (it is immutable)
@@ -196,9 +199,11 @@ class RowData(Dataset):
         return np.full(len(self.rows), self.margin_origin) if self.margin_origin else None
 
     def _row_terms(self) -> list[core.Term]:
+        offset, targets = self.term_offset, self.problem_targets()
+        offsets = [offset] * len(targets) if offset is None or offset.ndim == 1 else list(offset)
         return [
-            self.features.row_term(self.rows, self.starts, target, self.weight, self.family, self.term_offset)
-            for target in self.problem_targets()
+            self.features.row_term(self.rows, self.starts, target, self.weight, self.family, each)
+            for target, each in zip(targets, offsets, strict=True)
         ]
 
     def _one_sided(self, index: int) -> tuple[np.ndarray, bool]:
@@ -231,7 +236,7 @@ class RowData(Dataset):
             starts=np.searchsorted(kept, self.starts),
             target=self.target[kept],
             weight=weight,
-            offset=None if self.offset is None else self.offset[kept],
+            offset=None if self.offset is None else np.take(self.offset, kept, axis=-1),
             factors=tuple(codes[kept] for codes in self.factors),
             sampling=self.sampling.subset(kept),
             is_whole=False,

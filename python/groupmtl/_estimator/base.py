@@ -283,9 +283,9 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     def _structure(self) -> ModelStructure:
         return self._structure_of(self._model)
 
-    def _for_resamples(self) -> "Estimator":
-        """The unfitted estimator that `group_stability` refits."""
-        return clone(self).set_params(**self.best_params_)
+    def _for_resamples(self, data: Dataset) -> tuple["Estimator", Dataset]:
+        """The unfitted estimator that `group_stability` refits, and the data as that takes them."""
+        return clone(self).set_params(**self.best_params_), data
 
     def coef_table(self) -> dict[str, np.ndarray]:
         """One row per task and coefficient, in the user's units; `pandas.DataFrame` takes it as it is.

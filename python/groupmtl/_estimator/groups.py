@@ -57,9 +57,9 @@ def group_stability(estimator: Any, given: RawData) -> Floats:
         return np.ones(len(schema.tasks))
     labels = structure.groups(None)
     seeds = check_random_state(estimator.random_state).randint(2**31, size=_RESAMPLES)
-    refit = estimator._for_resamples().set_params(verbose=0)
     with kernel_threads(estimator.n_jobs):
-        data = estimator._dataset(schema, observed)
+        refit, data = estimator._for_resamples(estimator._dataset(schema, observed))
+        refit.set_params(verbose=0)
         calls = [(refit, data, schema, labels, int(seed)) for seed in seeds]
         return np.mean(run_jobs(_stays, calls, estimator.n_jobs), axis=0)
 

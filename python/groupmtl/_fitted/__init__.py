@@ -5,6 +5,7 @@ from groupmtl._fitted.exposure import Exposure, known_terms
 from groupmtl._fitted.mixed_terms import FactorEffects, MixedTasks, sources_agree
 from groupmtl._fitted.model import Model, Noise
 from groupmtl._fitted.prediction import Fitted
+from groupmtl._fitted.scattered_tasks import ScatteredTasks
 from groupmtl._fitted.task_coefficients import TaskCoefficients
 from groupmtl._fitted.task_posterior import TaskPosterior
 from groupmtl._fitted.task_prior import ScalePrior, TaskPrior
@@ -23,6 +24,7 @@ __all__ = [
     "Parent",
     "Population",
     "ScalePrior",
+    "ScatteredTasks",
     "TaskCoefficients",
     "TaskPosterior",
     "TaskPrior",

@@ -75,7 +75,9 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
     matrix = as_compressed(matrix) if is_compressed(matrix) else matrix
     fit = _fit_narrow if data.n_features <= _NARROW else _fit_wide
     coefficients = np.empty((len(model.solutions), data.n_tasks, data.n_features + 1))
-    for out, solution, target in zip(coefficients, model.solutions, data.problem_targets(), strict=True):
+    offsets = np.broadcast_to(offset, (len(coefficients), len(weights)))
+    problems = zip(coefficients, model.solutions, data.problem_targets(), offsets, strict=True)
+    for out, solution, target, offset in problems:
         structure = _read_structure(model, solution, units)
         step = _BATCH if fit is _fit_narrow else 1
         for group in np.unique(given_groups):

@@ -1,40 +1,50 @@
 """Tunes the library's models on the same folds, and blends them into one linear model per task.
 
-The fitted Model holds each candidate's in `members`, whose `params` are enough to rebuild its estimator, and
-borrows its solutions from the heaviest. Its state has the tables of the comparison.
+candidates   which models are tried, on data of which size
+contest      their fits and their validation
+blend        the fitted Model
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
-from groupmtl._data import Dataset, Fold, RowData
+from groupmtl._data import Dataset, RowData
+from groupmtl._estimator import tables
 from groupmtl._estimator.base import Estimator
 from groupmtl._estimator.intervals import IntervalRegressor
+from groupmtl._estimator.mixed import MixedEstimator
 from groupmtl._estimator.predicting import Classifier
 from groupmtl._estimator.registry import estimator_classes, public
 from groupmtl._estimator.report import choices_text, text_table
-from groupmtl._fitted import Fitted, Model, Noise
-from groupmtl._hierarchy.fitting import expected_losses
-from groupmtl._hierarchy.task_scales import clipped_mean
+from groupmtl._fitted import Fitted, Model
+from groupmtl._hierarchy.offsets import with_offsets
 from groupmtl._input import Schema
 from groupmtl._models.bigmtl import BiGMTL
+from groupmtl._models.blend import assemble, blended, hierarchical_at, interval_state
 from groupmtl._models.candidates import affordable_candidates, objection, simplicity
+from groupmtl._models.contest import Contest, Entry, with_unit_weights
 from groupmtl._models.hierarchical import Hierarchical
 from groupmtl._models.independent import Independent
 from groupmtl._models.trace_norm import GroupTraceNorm
-from groupmtl._selection.blending import Blender
 from groupmtl._selection.validation import Validation
 from groupmtl._support.parameters import Params, check_count, check_number, is_auto
 from groupmtl._support.progress import ProgressBar
-from groupmtl._support.threads import run_jobs
 from groupmtl._support.typing import Floats
 
+# These say what the data are, so a candidate cannot have others. Each has its default.
+_ROLES = {
+    "task_column": None,
+    "factors": None,
+    "family": "gaussian",
+    "exposure_column": None,
+    "weight_kind": "frequency",
+}
 # These hold for the whole comparison, whatever a candidate has.
 _COMMON = (
-    "task_column",
+    *_ROLES,
     "fit_intercept",
     "unknown_task",
     "missing",
@@ -45,19 +55,10 @@ _COMMON = (
     "random_state",
 )
 _SWITCHES = ("share_mean", "standardize", "intercept_penalty")
-# A task's own validation error counts as much as that of all tasks once it has this many rows, from which a
-# variance is known to within about a half.
-_POOLED_ROWS = 10.0
-
-
-class _Entry(NamedTuple):
-    member: Model  # the tuned fit on all the rows
-    on_folds: list[Floats]  # its coefficients on each fold's training rows
-    foreseen: list[Floats]  # each fold's `expected_losses`, from a hierarchical regressor
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class AutoMTL(Estimator):
+class AutoMTL(MixedEstimator):
     """A blend of the other models.
 
     Parameters
@@ -65,7 +66,7 @@ class AutoMTL(Estimator):
     candidates : "auto" or list of groupmtl estimators
         "auto" takes Hierarchical, Independent, GroupTraceNorm, BiGMTL and HTEMTL, less those that the size
         of the data makes too slow. Listed estimators are left unchanged, and use this one's `cv`, `scoring`,
-        `task_column`, `fit_intercept` and `random_state`.
+        `fit_intercept` and `random_state`, its columns' roles, its family and its kind of weights.
     share_mean : bool or "auto"
         Whether the coefficients have a common part. It goes to each candidate but Independent that leaves
         its own at "auto".
@@ -76,7 +77,8 @@ class AutoMTL(Estimator):
         The folds on which all candidates are tuned and weighed: a number of shuffled folds within tasks, or
         the splits to use as given.
     scoring : str, scorer or None
-        What the candidates are tuned for and compared by. None is minus the mean squared error or log loss.
+        What the candidates are tuned for and compared by. None is minus the mean squared error, deviance or
+        log loss.
     tol : float or None
         Given to every candidate, each of which has its own stopping rule. None leaves each its default.
     max_iter : int or None
@@ -90,8 +92,6 @@ class AutoMTL(Estimator):
     max_iter: int | None = None
 
     _name = "AutoMTL"
-    _usual_missing = "indicate"
-    _learns_theta = True
 
     @property
     def candidates_(self) -> dict[str, np.ndarray]:
@@ -107,8 +107,8 @@ class AutoMTL(Estimator):
     @property
     def sharing_gain_(self) -> Floats:
         """ndarray of shape (n_tasks,): Per task, the validation loss of fitting it alone less that of the
-        blend, so positive where sharing helped. The loss is the mean squared error or log loss; a task with
-        no validation row has NaN."""
+        blend, so positive where sharing helped. The loss is the mean squared error, deviance or log loss; a
+        task with no validation row has NaN."""
         gain = self._model.state["sharing_gain"]
         return np.append(gain, np.full(len(self.tasks_) - len(gain), np.nan))
 
@@ -138,8 +138,11 @@ class AutoMTL(Estimator):
                 )
             if self.fit_intercept and not candidate.fit_intercept:
                 raise ValueError(f"fit_intercept is common to all: set it on AutoMTL, not on {candidate!r}.")
-            if candidate.task_column not in (None, self.task_column):
-                raise ValueError(f"task_column is common to all: set it on AutoMTL, not on {candidate!r}.")
+            for name, default in _ROLES.items():
+                if getattr(candidate, name, default) not in (default, getattr(self, name, default)):
+                    raise ValueError(f"{name} is common to all: set it on AutoMTL, not on {candidate!r}.")
+            if getattr(self, "family", "gaussian") != "gaussian" and not hasattr(candidate, "family"):
+                raise ValueError(f"The candidate {candidate._name} fits family='gaussian' alone.")
             candidate._check_params()
 
     def _describe_fit(self) -> list[str]:
@@ -172,14 +175,29 @@ class AutoMTL(Estimator):
             for name, member in zip(model.state["name"], model.members, strict=True)
         ]
 
-    def _for_resamples(self) -> Estimator:
+    def _hierarchical(self, purpose: str) -> Fitted:
+        fitted = self._require_fitted()
+        if (at := hierarchical_at(fitted.model)) is None:
+            raise tables.Unavailable(
+                f"{purpose} comes from a hierarchical model, and this fit has none. To have one on data of "
+                f"this size, list Hierarchical{self._kind}() among the candidates and fit again."
+            )
+        member = self._make("Hierarchical", {})
+        assert isinstance(member, Hierarchical)
+        member._fitted = Fitted(fitted.schema, fitted.model.members[at])
+        return member._hierarchical(purpose)
+
+    def _for_resamples(self, data: Dataset) -> tuple[Estimator, Dataset]:
         """The heaviest member, whose structure the groups come from. A new blend would cost far more."""
-        return self._adopt(self._rebuilt(self._model)[int(self._model.state["weight"].argmax())])
+        model = self._model
+        heaviest = self._adopt(self._rebuilt(model)[int(model.state["weight"].argmax())])
+        return heaviest, data if isinstance(heaviest, Hierarchical) else _for_tasks_alone(data, model)
 
     def _adopt(self, candidate: Estimator) -> Estimator:
         """An unfitted copy, with this estimator's value wherever it has left a shared choice open."""
         adopted = type(candidate)(**_own_params(candidate))
         inherited = ["fit_intercept", "n_jobs", "random_state"]
+        inherited += [name for name in ("family", "weight_kind") if hasattr(candidate, name)]
         inherited += [name for name in ("tol", "max_iter") if getattr(self, name) is not None]
         inherited += ["standardize"] * is_auto(candidate.standardize)
         inherited += ["share_mean"] * (
@@ -187,125 +205,109 @@ class AutoMTL(Estimator):
         )
         return adopted.set_params(**{name: getattr(self, name) for name in inherited})
 
-    def _entrants(self, data: Dataset) -> list[Estimator]:
-        """The simplest first."""
+    @property
+    def _weight_kind(self) -> str:
+        return getattr(self, "weight_kind", "frequency")
+
+    def _needs_hierarchical(self, schema: Schema, data: Dataset) -> bool:
+        """No other model knows of further factors, or of the noise of weighted rows."""
+        if not schema.factors and self._weight_kind == "frequency":
+            return False
+        if reason := objection("Hierarchical", data):
+            needs = "factors" if schema.factors else f"weight_kind={self._weight_kind!r}"
+            raise ValueError(f"For {needs}, AutoMTL needs Hierarchical, which {reason}.")
+        return True
+
+    def _entrants(self, data: Dataset, tried: dict[str, Params]) -> list[Estimator]:
         if is_auto(self.candidates):
-            return [
-                self._adopt(self._make(name, params)) for name, params in affordable_candidates(data).items()
-            ]
+            return [self._adopt(self._make(name, params)) for name, params in tried.items()]
         for candidate in self.candidates:
             if reason := objection(candidate._name, data):
                 raise ValueError(f"The candidate {candidate._name} {reason}. Leave it out of candidates.")
         return [self._adopt(candidate) for candidate in self.candidates]
 
-    def _helpers(self, entrants: list[Estimator], data: Dataset) -> list[Estimator]:
+    def _helpers(self, entrants: list[Estimator], tried: dict[str, Params]) -> list[Estimator]:
         """The yardstick of sharing_gain_ and the source of intervals are fitted even if not listed."""
         names = [] if any(map(_is_alone, entrants)) else ["Independent"]
-        if data.family.is_quadratic and not any(isinstance(each, Hierarchical) for each in entrants):
-            names += affordable_candidates(data).keys() & {"Hierarchical"}
+        if not any(isinstance(each, Hierarchical) for each in entrants):
+            names += tried.keys() & {"Hierarchical"}
         return [self._adopt(self._make(name, {})) for name in names]
 
-    def _enter(self, candidate: Estimator, validation: Validation, schema: Schema, refit: bool) -> _Entry:
-        member = candidate._fit_data(validation.data, validation, schema)
-        params = member.params
-        calls = [(candidate, fold, schema, params, None if refit else member) for fold in validation.folds]
-        results = run_jobs(_on_fold, calls, self.n_jobs)
-        return _Entry(
-            replace(member, params=_own_params(candidate) | member.params),
-            on_folds=[coefficients for coefficients, _ in results],
-            foreseen=[losses for _, losses in results if losses is not None],
-        )
-
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
-        entrants = self._entrants(data)
-        candidates, n_entrants = entrants + self._helpers(entrants, data), len(entrants)
-        # A candidate may be tuned on a validation set, but must learn nothing else from it.
-        shared = replace(validation, held_out=None)
-        shared.folds = validation.folds
-        entries, tuned = [], None
-        for candidate in ProgressBar(
-            candidates, desc=type(self).__name__, unit=" candidates", disable=not self.verbose
-        ):
-            if tuned is not None:
-                _follow(candidate, tuned, data)
-            entries.append(self._enter(candidate, shared, schema, refit=validation.held_out is None))
-            if is_auto(self.candidates) and isinstance(candidate, GroupTraceNorm):
-                tuned = entries[-1].member.params
+        tried = affordable_candidates(data)
+        if self._needs_hierarchical(schema, data):
+            tried = {"Hierarchical": {}} | tried
+        entrants = self._entrants(data, tried)
+        candidates, n_entrants = entrants + self._helpers(entrants, tried), len(entrants)
+        mean_weight, validation.needs_rows = 1.0, self._weight_kind != "frequency"
+        if validation.needs_rows and isinstance(data, RowData):
+            mean_weight = float(data.task_rows.sum()) / len(data.rows)
+        contest = Contest(validation, schema, mean_weight, self.n_jobs)
 
-        members, on_folds = [each.member for each in entries], [each.on_folds for each in entries]
-        names = np.array([each._name for each in candidates])
+        found: dict[int, Entry] = {}
+        tuned = None
+        turns = sorted(range(len(candidates)), key=lambda at: not isinstance(candidates[at], Hierarchical))
+        for at in ProgressBar(turns, desc=type(self).__name__, unit=" candidates", disable=not self.verbose):
+            candidate = candidates[at]
+            if not found and isinstance(candidate, Hierarchical):
+                found[at] = contest.open_with(candidate)
+                if data.family.is_quadratic or at < n_entrants:
+                    contest.relearn(found[at])
+                continue
+            if tuned is not None:
+                _follow(candidate, tuned, contest.validation.data)
+            found[at] = contest.enter(candidate)
+            if is_auto(self.candidates) and isinstance(candidate, GroupTraceNorm):
+                tuned = found[at].member.params
+        entries = [found[at] for at in range(len(candidates))]
+
+        names, singles = np.array([each.estimator._name for each in entries]), np.eye(len(entries))
         order = np.argsort([simplicity(name) for name in names[:n_entrants]], kind="stable")
-        blender, singles = Blender(shared, on_folds), np.eye(len(candidates))
-        weights = blender.weigh(order)
-        scores = np.array([blender.scores(single) for single in singles[:n_entrants]])
-        alone = singles[next(at for at, each in enumerate(candidates) if _is_alone(each))]
+        weights, blend_scores = contest.weigh(entries, order)
+        scores = np.array([contest.scores(entries, single) for single in singles[:n_entrants]])
+        alone = singles[next(at for at, each in enumerate(entries) if _is_alone(each.estimator))]
         state = {
             "name": names,
             "weight": weights,
-            "score": np.array(blender.scores(weights).mean() if scores.size else np.nan),
-            "sharing_gain": blender.gains(weights, alone, data.n_tasks),
+            "score": np.array(blend_scores.mean() if scores.size else np.nan),
+            "sharing_gain": contest.blender(entries).gains(weights, alone, data.n_tasks),
+            "variance_ratio": np.array(1.0),
+            "mean_weight": np.array(mean_weight),
         }
-        if data.family.is_quadratic:
-            state |= _interval_state(blender, weights, entries, data.n_tasks)
-        heaviest = members[int(weights.argmax())]
-        solutions = [replace(each, state=_groups_of(each.state)) for each in heaviest.solutions]
-        model = replace(
-            heaviest,
-            solutions=solutions,
-            params={},
-            trials={
-                "candidate": _numbered(names[:n_entrants]),
-                "scores": scores if scores.size else np.full((n_entrants, 1), np.nan),
-            },
-            members=members,
-            state=state,
-        )
-        return _blended(model, np.tensordot(weights, [member.coefficients for member in members], 1))
+        # A known noise leaves the folds nothing to correct.
+        if data.family.is_quadratic and self._weight_kind != "inverse_variance":
+            state |= interval_state(contest, entries, weights)
+        members = [
+            replace(each.member, params=_own_params(each.estimator) | each.member.params) for each in entries
+        ]
+        trials = {
+            "candidate": _numbered(names[:n_entrants]),
+            "scores": scores if scores.size else np.full((n_entrants, 1), np.nan),
+        }
+        return replace(assemble(contest, members, state, data.task_rows), trials=trials)
 
     def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
-        """Each member that counts adds them in its own way."""
-        members = list(model.members)
+        """Each member that counts adds them in its own way, the hierarchical ones first."""
+        model, estimators = replace(model, members=list(model.members)), self._rebuilt(model)
+        members, weights = model.members, model.state["weight"]
         added = np.zeros((len(model.coefficients), len(ids), data.n_features + 1))
-        for at, estimator in enumerate(self._rebuilt(model)):
-            if (weight := model.state["weight"][at]) > 0 or isinstance(estimator, Hierarchical):
+        for at in sorted(range(len(members)), key=lambda at: not isinstance(estimators[at], Hierarchical)):
+            estimator = estimators[at]
+            if weights[at] > 0 or isinstance(estimator, Hierarchical):
+                rows = data if isinstance(estimator, Hierarchical) else _for_tasks_alone(data, model)
+                assert isinstance(rows, RowData)
                 estimator._fitted = Fitted(self._schema, members[at])
-                members[at] = estimator._add_tasks(members[at], data, ids)
-                added += weight * members[at].coefficients[:, -1 - len(ids) : -1]
-        model = replace(model.with_tasks(data.task_rows, added), members=members)
-        return _blended(model, model.coefficients)
+                members[at] = estimator._add_tasks(members[at], rows.with_family(members[at].family), ids)
+                added += weights[at] * members[at].coefficients[:, -1 - len(ids) : -1]
+        model = model.with_tasks(data.task_rows, added)
+        return blended(model, model.coefficients)
 
 
-def _blended(model: Model, coefficients: Floats) -> Model:
-    """The blend's coefficients, with the doubt and any other terms of its hierarchical member."""
-    state, rows, names = model.state, model.task_rows, list(model.state["name"])
-    n_fitted, source = len(state["sharing_gain"]), model
-    if "Hierarchical" in names:
-        source = model.members[names.index("Hierarchical")]
-    noise = source.noise
-    if "Hierarchical" in names and noise is not None:
-        # The folds cannot vouch for narrower intervals on tasks that were not in them.
-        inflation = np.maximum(state["variance_ratio"], np.arange(len(rows) + 1) >= n_fitted)
-        noise = Noise(noise.variances, inflation)
-    elif "variances" in state:
-        # An added task goes from an unseen task's variance to the usual one, as its rows reach theirs.
-        old, unseen = state["variances"][:-1], state["variances"][-1]
-        share = np.minimum(rows[n_fitted:] / rows[:n_fitted].mean(), 1.0)
-        variances = np.concatenate([old, unseen + share * (old.mean() - unseen), [unseen]])
-        noise = Noise(variances, np.ones(len(variances)))
-    terms = (replace(source.task_term, coefficients=coefficients), *source.terms[1:])
-    return replace(model, terms=terms, noise=noise)
-
-
-def _on_fold(
-    candidate: Any, fold: Fold, schema: Schema, params: Params, fitted: Model | None
-) -> tuple[Floats, Floats | None]:
-    """One fold's part of an _Entry. `fitted` is the fit on its training rows, if there is one already."""
-    if not isinstance(candidate, Hierarchical):
-        return fitted.coefficients if fitted else candidate._fold_coefficients(
-            fold.train, schema, params
-        ), None
-    model = fitted or candidate._learn(fold.train, schema).model(fold.train, schema)
-    return model.coefficients, expected_losses(model, fold.test) if fold.train.family.is_quadratic else None
+def _for_tasks_alone(data: Dataset, model: Model) -> Dataset:
+    """Training rows, as the members that are not hierarchical see them."""
+    data = with_unit_weights(data, float(model.state.get("mean_weight", 1.0)))
+    at = hierarchical_at(model)
+    return data if at is None else with_offsets(data, model.members[at], for_training=True)
 
 
 def _numbered(names: np.ndarray) -> np.ndarray:
@@ -320,12 +322,6 @@ def _follow(candidate: Estimator, tuned: Params, data: Dataset) -> None:
         candidate.set_params(lam=tuned["lam"])  # without groups it is that trace norm
 
 
-def _groups_of(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The part of a member's state that tells of groups."""
-    several = "theta" in state and state["theta"].any(axis=0).sum() > 1
-    return {name: state[name] for name in ["task_factor", *["theta"] * int(several)] if name in state}
-
-
 def _own_params(candidate: Estimator) -> Params:
     return {name: value for name, value in candidate.get_params().items() if name not in _COMMON}
 
@@ -337,31 +333,6 @@ def _is_alone(candidate: Estimator) -> bool:
         and is_auto(candidate.lam)
         and candidate.share_mean in ("auto", False)
     )
-
-
-def _interval_state(
-    blender: Blender, weights: Floats, entries: list[_Entry], n_tasks: int
-) -> dict[str, np.ndarray]:
-    """The hierarchical member's variances shrink by as much as the blend validates better, but not below the
-    blend's validation errors. Without that member, a task's variance is its validation error, drawn toward
-    that of all tasks."""
-    losses, rows = blender.losses(weights), blender.rows
-    if not rows.size:
-        return {"variance_ratio": np.array(1.0), "variances": np.zeros(n_tasks + 1)}
-    for entry, single in zip(entries, np.eye(len(entries)), strict=True):
-        if entry.foreseen:
-            counts, ours, theirs = (
-                each.sum(axis=0)[:n_tasks] for each in (rows, losses, blender.losses(single))
-            )
-            if not min(ours.sum(), theirs.sum()) > 0:
-                return {"variance_ratio": np.array(1.0)}
-            needed = clipped_mean(ours / np.maximum(np.sum(entry.foreseen, axis=0), 1e-300), counts)
-            return {"variance_ratio": np.array(max(ours.sum() / theirs.sum(), needed))}
-    pooled = losses.sum() / rows.sum()
-    own = (losses.sum(axis=0) + _POOLED_ROWS * pooled) / (rows.sum(axis=0) + _POOLED_ROWS)
-    # A task's own rows helped to fit the population model, so this errs on the narrow side with few tasks.
-    unseen = max(blender.population_losses(weights).sum() / rows.sum(), pooled)
-    return {"variances": np.maximum(np.append(own[:n_tasks], unseen), 0.0)}
 
 
 @public

@@ -11,9 +11,8 @@ likelihood, the weights w minimise
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import minimize
 
-from groupmtl._selection.validation import Validation, negative_loss
+from groupmtl._data import Dataset, RowData
 from groupmtl._support.typing import Floats, Ints
 
 # A candidate gains weight only by beating the anchor by this many standard errors, which chance does one time
@@ -28,37 +27,47 @@ _PLAUSIBLE = 4.0
 # The cost of each place in the order of simplicity: it parts equal candidates, and outweighs no evidence.
 _TIE_BREAK = 0.05
 _NEGLIGIBLE_WEIGHT = 1e-6  # the solver's residue, for which add_tasks would have to fit a whole member
+_MOST_MOVES, _LEAST_GAIN = 2000, 1e-12  # in log likelihood; tens of moves are usual
+
+
+def forecast(test: Dataset, coefficients: Floats) -> Floats:
+    """What the losses of a fit and of its blends follow from, linear in the fit: the test rows' margins. Gram
+    matrices have no rows, and are larger than the coefficients themselves."""
+    return test.margins(coefficients) if isinstance(test, RowData) else coefficients
+
+
+def _task_losses(test: Dataset, forecast: Floats) -> Floats:
+    if not isinstance(test, RowData):
+        return test.task_losses(forecast)
+    family, pairs = test.family.native(), zip(forecast, test.problem_targets(), strict=True)
+    losses = np.sum(
+        [family.losses(margins - test.target_origin, target) for margins, target in pairs], axis=0
+    )
+    weight = test.family.score_factor * (1.0 if test.weight is None else test.weight)
+    return np.bincount(test.task, weight * losses, test.n_tasks).astype(np.float64)
 
 
 class Blender:
-    """`on_folds[k][f]` is candidate k's coefficients on fold f."""
+    """`forecasts[k][f]` is candidate k's on the test rows of fold f."""
 
-    def __init__(self, validation: Validation, on_folds: list[list[Floats]]) -> None:
-        self._validation, self._on_folds = validation, on_folds
-        self.rows = np.array([fold.test.task_rows for fold in validation.folds])  # folds by tasks
-
-    def _blends(self, weights: Floats) -> list[Floats]:
-        used = np.flatnonzero(weights)
-        return [
-            sum((weights[k] * self._on_folds[k][fold] for k in used), start=np.zeros(1))
-            for fold in range(len(self.rows))
-        ]
+    def __init__(self, tests: list[Dataset], forecasts: list[list[Floats]]) -> None:
+        self._tests, self._forecasts = tests, forecasts
+        self.rows = np.array([test.task_rows for test in tests])  # folds by tasks
 
     def losses(self, weights: Floats) -> Floats:
         """Summed, by fold and task."""
-        pairs = zip(self._validation.folds, self._blends(weights), strict=True)
-        return np.array([fold.test.task_losses(blend) for fold, blend in pairs])
-
-    def population_losses(self, weights: Floats) -> Floats:
-        """The same, had every task been given the population model."""
-        pairs = zip(self._validation.folds, self._blends(weights), strict=True)
-        return np.array(
-            [fold.test.task_losses(np.broadcast_to(blend[:, -1:], blend.shape)) for fold, blend in pairs]
+        used = np.flatnonzero(weights)
+        blends = (
+            sum((weights[k] * self._forecasts[k][fold] for k in used), start=np.zeros(1))
+            for fold in range(len(self._tests))
         )
+        return np.array([_task_losses(*pair) for pair in zip(self._tests, blends, strict=True)])
 
     def scores(self, weights: Floats) -> Floats:
-        pairs = zip(self._validation.folds, self._blends(weights), strict=True)
-        return np.array([self._validation.score(fold.test, blend) for fold, blend in pairs])
+        """Minus each fold's mean loss."""
+        return np.array(
+            [-each.sum() / rows.sum() for each, rows in zip(self.losses(weights), self.rows, strict=True)]
+        )
 
     def gains(self, weights: Floats, rival: Floats, n_tasks: int) -> Floats:
         """Per task, the rival's mean loss less the blend's; NaN without validation rows."""
@@ -71,26 +80,16 @@ class Blender:
 
     def weigh(self, entrants: Ints) -> Floats:
         """Weights for these candidates, which are listed from the simplest on, and zeros for the rest."""
-        singles = np.eye(len(self._on_folds))[entrants]
+        singles = np.eye(len(self._forecasts))[entrants]
         if len(entrants) == 1 or not self.rows.size:
             return singles[0]
-        weights = self._stack(singles) @ singles
-        if self._validation.score is negative_loss:
-            return weights
-        # Another score may be flat or jump, so it only picks among the blend and the single candidates.
-        options = np.vstack([weights, singles])
-        scores = np.array([self.scores(option) for option in options])
-        means = np.nan_to_num(scores.mean(axis=1), nan=-np.inf)
-        if not np.isfinite(means.max()):
-            raise ValueError("scoring gave no candidate a finite score. Try fewer folds or another scoring.")
-        errors = (scores - scores[means.argmax()]).std(axis=1) / np.sqrt(max(len(self.rows) - 1, 1))
-        return options[np.argmax(means + errors >= means.max())]
+        return self._stack(singles) @ singles
 
     def _stack(self, singles: Floats) -> Floats:
         cells = np.array([self.losses(single) for single in singles])
         totals, n = cells.sum(axis=(1, 2)), len(singles)
         # One unit of log likelihood. The noise is at most the best candidate's error.
-        family = self._validation.data.family
+        family = self._tests[0].family
         unit = family.score_factor * family.dispersion(totals.min() / self.rows.sum())
         # The best fits to within rounding, so there is no noise to weigh the others by.
         if not unit > 1e-12 * totals.max() / self.rows.sum():
@@ -115,16 +114,19 @@ class Blender:
 
 
 def _minimum_on_simplex(curvature: Floats, slope: Floats, start: int) -> Floats:
-    """Of w' curvature w + slope' w."""
-    size = np.sqrt(np.abs(curvature).max())
-    weights = minimize(
-        lambda w: ((w @ curvature + slope) @ w / size, (2 * curvature @ w + slope) / size),
-        np.eye(len(slope))[start],
-        jac=True,
-        method="SLSQP",
-        bounds=[(0, 1)] * len(slope),
-        constraints={"type": "eq", "fun": lambda w: w.sum() - 1, "jac": np.ones_like},
-        tol=1e-13,
-    ).x
+    """Of w' curvature w + slope' w. Each step makes the best move of weight from one candidate to another,
+    which no scale upsets: SLSQP stops far from the minimum when one candidate is very bad."""
+    weights, diagonal = np.eye(len(slope))[start], np.diag(curvature)
+    bends = np.maximum(diagonal[:, None] + diagonal - 2 * curvature, 1e-100)
+    for _ in range(_MOST_MOVES):
+        gradient = 2 * curvature @ weights + slope
+        falls = gradient[:, None] - gradient
+        moves = np.clip(falls / (2 * bends), 0, weights[:, None])
+        gains = moves * (falls - moves * bends)
+        giver, taker = np.unravel_index(gains.argmax(), gains.shape)
+        if not gains[giver, taker] > _LEAST_GAIN:
+            break
+        weights[giver] -= moves[giver, taker]
+        weights[taker] += moves[giver, taker]
     weights[weights < _NEGLIGIBLE_WEIGHT] = 0
     return weights / weights.sum()

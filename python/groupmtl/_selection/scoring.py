@@ -12,7 +12,7 @@ from sklearn.utils import indexable
 from groupmtl._data import Dataset, RowData
 from groupmtl._data.problem import ModelSpace, Setting
 from groupmtl._families import Family
-from groupmtl._fitted import Fitted, Model, TaskCoefficients, known_terms
+from groupmtl._fitted import Fitted, Model, TaskCoefficients, Term, known_terms
 from groupmtl._input import Schema
 from groupmtl._input.columns import take_rows
 from groupmtl._input.raw import RawData
@@ -48,11 +48,11 @@ def make_score(estimator: Any, schema: Schema, family: Family, given: RawData) -
     return _CallableScore(scorer, blank, schema, given)
 
 
-def _stand_in(blank: Any, schema: Schema, family: Family, coefficients: Floats) -> Any:
-    """An estimator that predicts with these coefficients, and has nothing else."""
+def _stand_in(blank: Any, schema: Schema, family: Family, coefficients: Floats, *others: Term) -> Any:
+    """An estimator that predicts with these coefficients and further terms, and has nothing else."""
     estimator, nothing = copy.copy(blank), np.empty(0)
     setting, space = Setting(False, False, False), ModelSpace(nothing, nothing, 0.0)
-    terms = (TaskCoefficients(coefficients), *known_terms(schema))
+    terms = (TaskCoefficients(coefficients), *others, *known_terms(schema))
     estimator._fitted = Fitted(schema, Model(family, terms, {}, setting, space, [], nothing, nothing))
     return estimator
 
@@ -93,7 +93,7 @@ class _CallableScore:
         X, y, task, weight = (
             None if each is None else take_rows(indexable(each)[0], rows) for each in self.given
         )
-        estimator = _stand_in(self.blank, self.schema, test.family, coefficients)
+        estimator = _stand_in(self.blank, self.schema, test.family, coefficients, *test.offset_terms)
         estimator._default_task = task
         if (share := test.own_weights(rows)) is not None:
             weight = share

@@ -6,7 +6,6 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
-from groupmtl._families import Family
 from groupmtl._selection.scales import Scales, ridge_ladder
 from groupmtl._selection.search import Ladder, Search, Searchable
 from groupmtl._selection.validation import Validation, negative_loss
@@ -14,6 +13,7 @@ from groupmtl._solvers.fit import ROUGH_SHAPE, Fit, rough_family
 from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, is_auto, is_number
 from groupmtl._support.progress import ProgressBar
+from groupmtl._support.typing import Floats
 
 
 class Tunable(Searchable, Protocol):
@@ -77,26 +77,22 @@ class Tuning:
             for name, ladder in self._switches.items():
                 self._switches[name] = Ladder(ladder.values, list(ladder.values).index(found[name]))
         if needs_shape:
-            self._validation.score_at(self._held_out_family())
+            self._validation.score_at_errors(self._held_out_margins())
         search = Search(
             model, [*names, *model._strengths], self._ladder, self._validation, model.n_jobs, progress
         )
         return search.run(), search.trials()
 
-    def _held_out_family(self) -> Family:
-        """The shape of the pilot's validation errors. Deviances compare only at one shape, and that of the
-        training errors would be too narrow."""
+    def _held_out_margins(self) -> list[Floats]:
+        """The pilot's. They set the one shape at which deviances are compared."""
         pilot = _RidgePilot(self._model)
         params = self._starts() | {"ridge": self._pilot.best_on_path(self._starts())}
-        columns = []
+        margins = []
         for train, test in self._validation.folds:
             assert isinstance(test, RowData)
             fit = pilot._advance(Fit.start(train, pilot._setting(params)), params, final=False)
-            margins = test.margins(pilot._coefficients(fit))[0] - test.target_origin
-            columns.append(
-                [test.target, margins, np.ones(len(margins)) if test.weight is None else test.weight]
-            )
-        return self._data.family.fitted_to(*np.hstack(columns))
+            margins.append(test.margins(pilot._coefficients(fit)))
+        return margins
 
     def _ladder(self, name: str, earlier: Params) -> Ladder:
         if name in self._switches:

@@ -44,6 +44,7 @@ class Validation:
     split_arguments: Callable[[], tuple[Any, Any, Any]] | None = None  # X, y and groups for a splitter
     reports_unseen: bool = True
     has_shape: bool = False  # whether `score_at` has been called
+    needs_rows: bool = False  # Gram blocks forget how many rows made up a weight
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -53,7 +54,7 @@ class Validation:
         if isinstance(self.cv, numbers.Integral):
             check_count("cv", self.cv, 2)
             rng = check_random_state(self.random_state)
-            if self.score is not negative_loss and isinstance(self.data, RowData):
+            if (self.needs_rows or self.score is not negative_loss) and isinstance(self.data, RowData):
                 return self.data.row_folds(int(self.cv), rng)
             return self.data.folds(int(self.cv), rng)
         assert self.split_arguments is not None
@@ -79,6 +80,16 @@ class Validation:
         """From now on, every fold's test rows have this one shape."""
         self.folds = [Fold(train, test.with_family(family)) for train, test in self.folds]
         self.has_shape = True
+
+    def score_at_errors(self, margins: list[Floats]) -> None:
+        """At the shape of the errors that these margins make on each fold's test rows. That of the training
+        errors would be too narrow."""
+        columns = []
+        for (_, test), (each,) in zip(self.folds, margins, strict=True):
+            assert isinstance(test, RowData)
+            weight = np.ones(len(each)) if test.weight is None else test.weight
+            columns.append([test.target, each - test.target_origin, weight])
+        self.score_at(self.data.family.fitted_to(*np.hstack(columns)))
 
     def _take(self, rows: Ints) -> RowData:
         assert isinstance(self.data, RowData)

@@ -19,6 +19,7 @@ from groupmtl._fitted import (
     Parent,
     Population,
     ScalePrior,
+    ScatteredTasks,
     TaskCoefficients,
     TaskPosterior,
     TaskPrior,
@@ -173,6 +174,7 @@ _TERMS = {
     ),
     "factor_effects": Record(FactorEffects, {"factor": integer, **_MIXED}),
     "task_coefficients": Record(TaskCoefficients, _COEFFICIENTS),
+    "scattered_tasks": Record(ScatteredTasks, {**_COEFFICIENTS, "n_fitted": integer}),
     "exposure": Record(Exposure, {}),
     "task_posterior": Record(
         TaskPosterior,

@@ -34,7 +34,8 @@ SOLUTION_STATE = {
 # AutoMTL's.
 MODEL_STATE = {
     "name|weight": "members",
-    "score|variance_ratio": "",
+    "score|variance_ratio|mean_weight": "",
+    "dropped|reason": "dropped",
     "sharing_gain": "fitted",
     "variances": "fitted+1",
 }

@@ -1,0 +1,203 @@
+"""AutoMTL's candidates, fitted on all the rows and validated on the same folds.
+
+A hierarchical model enters first, because the others take its further factors' effects as offsets. A fold's
+offsets come from a posterior on that fold's training rows alone.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from groupmtl._data import Dataset, Fold, RowData
+from groupmtl._estimator.base import Estimator
+from groupmtl._fitted import Model
+from groupmtl._hierarchy.fitting import expected_losses
+from groupmtl._hierarchy.offsets import with_offsets
+from groupmtl._input import Schema
+from groupmtl._models.hierarchical import Hierarchical
+from groupmtl._selection.blending import Blender, forecast
+from groupmtl._selection.validation import Score, Validation, negative_loss
+from groupmtl._support.threads import check_cancelled, run_jobs
+from groupmtl._support.typing import Floats, Ints
+
+
+class OnFold(NamedTuple):
+    """All that is kept of a fit on a fold's training rows. None of it grows with the features."""
+
+    forecast: Floats
+    score: float  # under a `scoring`; the default follows from the forecast
+    foreseen: Floats | None  # a Gaussian hierarchical model's `expected_losses`
+    population_loss: float  # of a Gaussian model, had every task been unseen
+
+
+@dataclass(eq=False)
+class Entry:
+    estimator: Estimator
+    member: Model  # the tuned fit on all the rows
+    folds: list[OnFold] = field(default_factory=list)
+    # On this many of the last folds, a hierarchical model has the variances that it learned from all the
+    # rows.
+    n_flattered: int = 0
+
+
+class Contest:
+    def __init__(
+        self, validation: Validation, schema: Schema, mean_weight: float, n_jobs: int | None
+    ) -> None:
+        """The other models get their sample weights divided by `mean_weight`."""
+        self._given, self._schema, self._n_jobs = validation, schema, n_jobs
+        self._mean_weight = mean_weight
+        # A candidate may be tuned on a validation set, but must learn nothing else from it.
+        folds = [Fold(*(with_unit_weights(each, mean_weight) for each in fold)) for fold in validation.folds]
+        self.validation = replace(
+            validation, data=with_unit_weights(validation.data, mean_weight), held_out=None
+        )
+        self.validation.folds = folds
+
+    def open_with(self, candidate: Hierarchical) -> Entry:
+        """At one solve a fold. From now on the others' data have its offsets."""
+        given, shared = self._given, self.validation
+        hierarchy = candidate._learn(given.data, self._schema)
+        entry = Entry(candidate, hierarchy.model(given.data, self._schema))
+        shared.data = with_offsets(shared.data, entry.member, for_training=True)
+        for at, (train, test) in enumerate(given.folds):
+            check_cancelled()
+            model = entry.member
+            if given.held_out is None:
+                model = hierarchy.on_part(train, candidate.tol).model(train, self._schema)
+                entry.n_flattered += 1
+            entry.folds.append(_judge_hierarchical(model, test, given.score))
+            shared.folds[at] = Fold(
+                with_offsets(shared.folds[at].train, model, for_training=True),
+                with_offsets(shared.folds[at].test, model, for_training=False),
+            )
+        self._settle_shape(entry)
+        return entry
+
+    def relearn(self, entry: Entry, n_folds: int | None = None) -> None:
+        """Learns a hierarchical model afresh on the first so many folds, where that is not done yet."""
+        folds = self._given.folds
+        due = range(len(folds))[len(folds) - entry.n_flattered : n_folds]
+        calls = [(entry.estimator, folds[at], self._schema, self._given.score) for at in due]
+        entry.folds[due.start : due.start + len(due)] = run_jobs(_hierarchical_on_fold, calls, self._n_jobs)
+        entry.n_flattered -= len(due)
+
+    def enter(self, candidate: Estimator) -> Entry:
+        """Tuned, and fitted again on each fold."""
+        given, shared, schema = self._given, self.validation, self._schema
+        is_mixed = isinstance(candidate, Hierarchical)
+        entry = Entry(candidate, candidate._fit_data((given if is_mixed else shared).data, shared, schema))
+        if given.held_out is not None:
+            entry.folds = [
+                _judge_hierarchical(entry.member, given.held_out, given.score)
+                if is_mixed
+                else _judge(entry.member.coefficients, shared.folds[0].test, given.score)
+            ]
+        elif is_mixed:
+            entry.n_flattered = len(given.folds)
+            self.relearn(entry)
+        else:
+            calls = [(candidate, fold, schema, entry.member.params, given.score) for fold in shared.folds]
+            entry.folds = run_jobs(_on_fold, calls, self._n_jobs)
+        self._settle_shape(entry)
+        return entry
+
+    def blender(self, entries: list[Entry]) -> Blender:
+        tests = [fold.test for fold in self.validation.folds]
+        return Blender(tests, [[each.forecast for each in entry.folds] for entry in entries])
+
+    def weigh(self, entries: list[Entry], entrants: Ints) -> tuple[Floats, Floats]:
+        """Weights for the entrants, which are listed from the simplest on, with zeros for the other entries;
+        and the blend's score on each fold."""
+        weights = self.blender(entries).weigh(entrants)
+        is_scored = self._given.score is not negative_loss and len(entrants) > 1
+        for at in entrants:
+            # Flattered folds can only confirm a model that has all the weight.
+            if entries[at].n_flattered and (weights[at] < 1 or is_scored):
+                self.relearn(entries[at])
+                return self.weigh(entries, entrants)
+        scores = self.scores(entries, weights)
+        if not is_scored or not len(scores):
+            return weights, scores
+        # Another score may be flat or jump, so it only picks among the blend and the single candidates.
+        options = np.vstack([weights, np.eye(len(entries))[entrants]])
+        table = np.array([scores, *(self.scores(entries, each) for each in options[1:])])
+        means = np.nan_to_num(table.mean(axis=1), nan=-np.inf)
+        if not np.isfinite(means.max()):
+            raise ValueError("scoring gave no candidate a finite score. Try fewer folds or another scoring.")
+        errors = (table - table[means.argmax()]).std(axis=1) / np.sqrt(max(len(scores) - 1, 1))
+        best = np.argmax(means + errors >= means.max())
+        return options[best], table[best]
+
+    def scores(self, entries: list[Entry], weights: Floats) -> Floats:
+        """On each fold. A `scoring` needs a blend's coefficients, which are fitted again and not kept."""
+        used = np.flatnonzero(weights)
+        if self._given.score is negative_loss:
+            return self.blender(entries).scores(weights)
+        if len(used) == 1:
+            return np.array([each.score for each in entries[used[0]].folds])
+        blends = (
+            sum((weights[k] * self._coefficients(entries[k], at) for k in used), start=np.zeros(1))
+            for at in range(len(self._given.folds))
+        )
+        pairs = zip(self.validation.folds, blends, strict=True)
+        return np.array([self._given.score(fold.test, blend) for fold, blend in pairs])
+
+    def foreseen(self, entry: Entry) -> Floats:
+        """Each task's summed `expected_losses`, under the weights of the validation losses."""
+        losses = np.sum([each.foreseen for each in entry.folds if each.foreseen is not None], axis=0)
+        return losses / (
+            1.0 if getattr(self._given.folds[0].test, "weight", None) is None else self._mean_weight
+        )
+
+    def _coefficients(self, entry: Entry, fold: int) -> Floats:
+        candidate: Any = entry.estimator
+        if self._given.held_out is not None:
+            return entry.member.coefficients
+        if isinstance(candidate, Hierarchical):
+            return _learned(candidate, self._given.folds[fold].train, self._schema).coefficients
+        return candidate._fold_coefficients(
+            self.validation.folds[fold].train, self._schema, entry.member.params
+        )
+
+    def _settle_shape(self, entry: Entry) -> None:
+        """Deviances compare only at one shape: that of the first validation errors."""
+        shared = self.validation
+        if shared.data.family.shape and not shared.has_shape and shared.folds:
+            shared.score_at_errors([each.forecast for each in entry.folds])
+
+
+def with_unit_weights(data: Dataset, mean_weight: float) -> Dataset:
+    """Strengths and standard errors count weights as rows, so those that are not frequencies must average
+    1."""
+    if mean_weight == 1 or not isinstance(data, RowData) or data.weight is None:
+        return data
+    return replace(data, weight=data.weight / mean_weight)
+
+
+def _learned(candidate: Hierarchical, train: Dataset, schema: Schema) -> Model:
+    return candidate._learn(train, schema).model(train, schema)
+
+
+def _hierarchical_on_fold(candidate: Hierarchical, fold: Fold, schema: Schema, score: Score) -> OnFold:
+    return _judge_hierarchical(_learned(candidate, fold.train, schema), fold.test, score)
+
+
+def _on_fold(candidate: Any, fold: Fold, schema: Schema, params: Any, score: Score) -> OnFold:
+    return _judge(candidate._fold_coefficients(fold.train, schema, params), fold.test, score)
+
+
+def _judge_hierarchical(model: Model, test: Dataset, score: Score) -> OnFold:
+    found = _judge(model.coefficients, with_offsets(test, model, for_training=False), score)
+    return found._replace(foreseen=expected_losses(model, test)) if test.family.is_quadratic else found
+
+
+def _judge(coefficients: Floats, test: Dataset, score: Score) -> OnFold:
+    population = np.broadcast_to(coefficients[:, -1:], coefficients.shape)
+    return OnFold(
+        forecast(test, coefficients),
+        np.nan if score is negative_loss else score(test, coefficients),
+        None,
+        float(test.task_losses(population).sum()) if test.family.is_quadratic else np.nan,
+    )
