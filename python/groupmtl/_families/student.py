@@ -21,8 +21,9 @@ _FEWEST, _MOST = 2.1, 50.0
 # For each 1/ν, the mean loss at which it is best. The two are nearly proportional, so this inverts to 1e-8.
 _INVERSES = np.linspace(1 / _MOST, 1 / _FEWEST, 2000)
 _MEAN_LOSSES = special.psi((1 / _INVERSES + 1) / 2) - special.psi(1 / _INVERSES / 2)
-# Residuals count for the shape as if they were at most this many times the median one.
-_FARTHEST = 100.0
+# Residuals beyond this many times the median one are wild even for the fewest degrees of freedom, which give
+# one in 10,000. Up to this share of the rows they have no say in the shape, and then they count as that far.
+_FARTHEST, _WILD_SHARE = 100.0, 0.05
 # Where a fit passes through most targets the likelihood has no maximum, and the scale stops at this share of
 # the targets' median size.
 _NARROWEST = 1e-8
@@ -67,6 +68,9 @@ class Student(Family):
         if not sizes.any():
             return self
         unit = _median_size(sizes, weight)
+        wild = sizes > _FARTHEST * unit
+        if weight @ wild <= _WILD_SHARE * weight.sum():
+            weight = weight * ~wild
         order = np.argsort(-sizes)
         second = sizes[order[np.argmax(np.cumsum(weight[order]) > min(1.0, weight.sum() / 4))]]
         squares, shares = (

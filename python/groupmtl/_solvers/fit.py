@@ -80,7 +80,7 @@ class Fit:
 def _distances(data: RowData, margins: Floats, family: Family, others: list[Family]) -> Floats:
     """By what share of their size the rows' losses differ under each other shape."""
     losses = np.array(
-        [each.loss_scale * each.native().losses(margins, data.target) for each in [family, *others]]
+        [each.native().losses(margins, data.target) for each in [family, *others]]
     )
     gaps, sizes = (
         np.average(each, axis=1, weights=data.weight)
