@@ -25,7 +25,16 @@ class NegativeBinomial final : public Family {
     return (size * log_of_sum(ratio, excess / size) - targets * at.log_ratio + margins * at.beyond).max(0.0);
   }
 
+  // Far from y the loss is a straight line on either side, and Newton's step would leap to where the
+  // curvature has underflowed. So the curvature is kept above a share of the slope, which bounds the step.
   Batch curvature(ConstValues margins, ConstValues targets) const override {
+    constexpr double kLongestStep = 50;  // beyond the residuals of a fit, so that it keeps Newton's pace
+    const Batch mean = within_range(margins).exp(), inverse = (mean + theta_).inverse();
+    return (theta_ * inverse) *
+           ((targets + theta_) * inverse * mean).max((mean - targets).abs() / kLongestStep);
+  }
+
+  Batch second_derivative(ConstValues margins, ConstValues targets) const override {
     const Batch mean = within_range(margins).exp(), inverse = (mean + theta_).inverse();
     return (theta_ * inverse) * ((targets + theta_) * inverse) * mean;
   }

@@ -146,3 +146,13 @@ def test_student_takes_no_distant_task_for_wild(cls):
     near, far = (fixed(cls, "student").fit(data.frame, data.y + by * shift[data.task]) for by in (0, 1))
     assert_allclose(far.intercept_, near.intercept_ + shift, atol=0.5)
     assert_allclose(far.coef_, near.coef_, atol=0.15)
+
+
+@pytest.mark.parametrize("family", COUNTS)
+def test_tasks_whose_rates_lie_orders_apart_each_get_their_own(family):
+    """From the pooled rate, a plain Newton step would throw a quiet task to where its loss has no curvature."""
+    data = table(family, n_tasks=60, rows=5, n_features=1)
+    y = 1 + np.random.default_rng(0).poisson(np.exp(data.task / 5))
+    frame = data.frame.assign(years=1.0)
+    predicted = fixed(IndependentRegressor, family, lam=1e12).fit(frame, y).predict(frame)
+    assert_allclose(predicted, (np.bincount(data.task, y) / 5)[data.task], rtol=1e-2)
