@@ -136,6 +136,18 @@ def test_independent_adds_a_task_as_it_fitted_it(family):
     )
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("cls", [GroupTraceNormRegressor, BiGMTLRegressor, HTEMTLRegressor])
+def test_a_sharing_model_adds_a_task_near_its_truth(cls, family):
+    data = table(family, n_tasks=8, rows=150)
+    new, y = data.task == 7, data.y.copy()
+    if family == "student":
+        y[np.argmax(new)] = 1e6
+    model = fixed(cls, family).fit(data.frame[~new], y[~new]).add_tasks(data.frame[new], y[new])
+    assert_allclose(model.coef_[7], data.coef[7], atol=0.15)
+    assert model.predict(data.frame[new]).mean() == pytest.approx(data.y[new].mean(), rel=0.15)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("cls", STRENGTHS)

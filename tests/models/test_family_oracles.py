@@ -8,7 +8,13 @@ from scipy import optimize, stats
 from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import adjusted_rand_score, mean_poisson_deviance
 
-from groupmtl import BiGMTLRegressor, GroupTraceNormRegressor, HTEMTLRegressor, IndependentRegressor
+from groupmtl import (
+    BiGMTLRegressor,
+    GroupTraceNormRegressor,
+    HierarchicalRegressor,
+    HTEMTLRegressor,
+    IndependentRegressor,
+)
 from models.family_cases import COUNTS, FAMILIES, STRENGTHS, fixed, searching, table
 from oracles import PLAIN, expression_cost, minimum
 from r_datasets import r_dataset
@@ -156,3 +162,28 @@ def test_tasks_whose_rates_lie_orders_apart_each_get_their_own(family):
     frame = data.frame.assign(years=1.0)
     predicted = fixed(IndependentRegressor, family, lam=1e12).fit(frame, y).predict(frame)
     assert_allclose(predicted, (np.bincount(data.task, y) / 5)[data.task], rtol=1e-2)
+
+
+def test_students_scale_does_not_collapse_where_features_outnumber_rows():
+    rng = np.random.default_rng(0)
+    data = table("gaussian", rows=20, coef=0.12 * rng.normal(size=(20, 2)) @ rng.normal(size=(2, 30)))
+    y = data.y + 1e6 * (np.arange(400) < 4)
+    model = searching(HTEMTLRegressor, "student", cv=3, share_mean=False, standardize=False).fit(
+        data.frame, y
+    )
+    assert model._model.family.scale == pytest.approx(0.4, rel=0.4)
+    assert np.sqrt(np.square(model.coef_ - data.coef).mean()) < 0.06
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_fitted_models_intervals_cover_new_observations(family):
+    data = table(family, n_tasks=12, rows=200)
+    train = np.arange(2400) < 600
+    model = searching(HierarchicalRegressor, family).fit(data.frame[train], data.y[train])
+    (low, high), y = model.predict_interval(data.frame[~train]).T, data.y[~train]
+    assert np.mean((low <= y) & (y <= high)) > 0.87
+    assert np.mean((low < y) & (y < high)) < 0.93
+    if family in COUNTS:
+        means, deviations = model.predict(data.frame[~train], return_std=True)
+        assert (low == np.round(low)).all()
+        assert ((y - means) / deviations).std() == pytest.approx(1, abs=0.12)

@@ -70,6 +70,10 @@ class Family(ABC):
         """With the shape parameters under which these targets are likeliest at these margins."""
         return self
 
+    def steadied(self) -> "Family":
+        """The family of the penalised fit from whose residuals this one's shape is learned."""
+        return self
+
     def widened(self, reach: float) -> "Family":
         """With a loss that still pulls at this distance from the target."""
         return self

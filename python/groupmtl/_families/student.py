@@ -18,6 +18,8 @@ from groupmtl._support.typing import Floats
 # Learned degrees of freedom lie between these. The fewest leave a finite variance. The most lose 0.2% of the
 # efficiency under normal noise, and let no target pull harder than a residual of 3.5 scales would there.
 _FEWEST, _MOST = 2.1, 50.0
+# At this many, a fit would have to pass through 16 targets in 17 for the likelihood to lose its maximum.
+_STEADY = 16.0
 # For each 1/ν, the mean loss at which it is best. The two are nearly proportional, so this inverts to 1e-8.
 _INVERSES = np.linspace(1 / _MOST, 1 / _FEWEST, 2000)
 _MEAN_LOSSES = special.psi((1 / _INVERSES + 1) / 2) - special.psi(1 / _INVERSES / 2)
@@ -90,6 +92,11 @@ class Student(Family):
         floor = _NARROWEST * max(_median_size(np.abs(target), weight) / unit, 1.0)
         best = _root(slope, np.log(floor), np.log(max(floor, _FARTHEST * _MOST)))
         return Student(freedom(best), float(unit * np.exp(best) / np.sqrt(freedom(best))))
+
+    def steadied(self) -> "Student":
+        """Under heavy tails a flexible fit passes through many targets and gives up the others. Its residuals
+        then suggest heavier tails and a smaller scale, and so on until the scale is zero."""
+        return Student(max(self.freedom, _STEADY), self.scale)
 
     def widened(self, reach: float) -> "Student":
         return Student(self.freedom, max(self.scale, reach))

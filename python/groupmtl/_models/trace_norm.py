@@ -45,7 +45,9 @@ def solve_trace_norm(
 
 def trace_norm_ladder(scales: Scales) -> Ladder:
     """Downwards from the strength that holds W at zero."""
-    return Ladder(scales.largest_pull * np.geomspace(1, 1e-4, 21), start=6)
+    # A weak penalty lets the mean of every zero count sink toward 0, which takes thousands of steps.
+    costly_from = 9 if scales.problems[0].family.has_counts else None
+    return Ladder(scales.largest_pull * np.geomspace(1, 1e-4, 21), start=6, costly_from=costly_from)
 
 
 def read_theta(groups: Any, tasks: np.ndarray) -> Floats:

@@ -34,6 +34,8 @@ class Ladder:
     values: Any
     start: int = 0
     exhaustive: bool = False
+    # On a path, the steps from this one on are tried only while the score goes on improving.
+    costly_from: int | None = None
 
 
 class Searchable(Protocol):
@@ -149,7 +151,9 @@ class Search:
         been compared with both."""
         params, path = self._resolve(outer)
         length = len(path.values)
-        steps: Iterable[int] = range(0, length, 2) if near is None else range(near - 1, near + 2)
+        steps: Iterable[int] = (
+            range(0, path.costly_from or length, 2) if near is None else range(near - 1, near + 2)
+        )
         if path.exhaustive:
             steps = range(length)
         while True:

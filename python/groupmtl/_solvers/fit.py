@@ -39,6 +39,8 @@ class Fit:
         return cls(data, setting, whole, data.problems(setting, whole), [])
 
     def at(self, family: Family) -> "Fit":
+        if family == self.data.family:
+            return self
         data = self.data.with_family(family)
         return replace(self, data=data, problems=data.problems(self.setting, self.whole))
 
@@ -53,19 +55,23 @@ class Fit:
         The shape also sets the loss's scale, so the two steps descend no common objective, and may swing.
         Whenever the next shape is nearer to the last than to the present one, the stride is halved.
         """
-        fit = self.solved_once(solve)
+        fit = self.at(self.data.family.steadied()).solved_once(solve)
         if not self.data.family.shape:
             return fit
-        steps, stride, earlier = fit.solutions[0].n_iter, 1.0, self.data.family
+        steps, stride, earlier = fit.solutions[0].n_iter, 1.0, fit.data.family
         for done in range(1, _MOST_ROUNDS + 1):
             data, margins = fit._rows_and_margins()
-            best = data.family.fitted_to(data.target, margins, data.weight)
+            learned = data.family.fitted_to(data.target, margins, data.weight)
+            best = learned.steadied()
             change, back = _distances(data, margins, best, [data.family, earlier])
             stride /= 2 if back < change else 1
             settled = bool(stride * change <= max(shape_tol, _FINEST_SHAPE))
             if settled or (done >= _UNSOLVED_ROUNDS and not fit.solutions[0].converged):
                 break
             earlier, fit = data.family, fit.at(_between(data.family, best, stride)).solved_once(solve)
+            steps += fit.solutions[0].n_iter
+        if learned != best:
+            fit = fit.at(learned).solved_once(solve)
             steps += fit.solutions[0].n_iter
         (last,) = fit.solutions
         return replace(fit, solutions=[replace(last, converged=last.converged and settled, n_iter=steps)])
@@ -79,9 +85,7 @@ class Fit:
 
 def _distances(data: RowData, margins: Floats, family: Family, others: list[Family]) -> Floats:
     """By what share of their size the rows' losses differ under each other shape."""
-    losses = np.array(
-        [each.native().losses(margins, data.target) for each in [family, *others]]
-    )
+    losses = np.array([each.native().losses(margins, data.target) for each in [family, *others]])
     gaps, sizes = (
         np.average(each, axis=1, weights=data.weight)
         for each in (np.abs(losses[1:] - losses[0]), np.maximum(losses[1:], losses[0]))
