@@ -156,7 +156,7 @@ def test_student_takes_no_distant_task_for_wild(cls):
 
 @pytest.mark.parametrize("family", COUNTS)
 def test_tasks_whose_rates_lie_orders_apart_each_get_their_own(family):
-    """From the pooled rate, a plain Newton step would throw a quiet task to where its loss has no curvature."""
+    """From the pooled rate, a plain Newton step throws a quiet task to where its loss has no curvature."""
     data = table(family, n_tasks=60, rows=5, n_features=1)
     y = 1 + np.random.default_rng(0).poisson(np.exp(data.task / 5))
     frame = data.frame.assign(years=1.0)
