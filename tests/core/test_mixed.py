@@ -133,7 +133,8 @@ def test_learning_reaches_the_optimum_of_the_dense_likelihood(form):
         return np.square(x[design.n_variances :]).sum() / 2 - design.dense(x).log_likelihood
 
     found = design.solve(max_iter=100, tol=1e-4)[1]
-    assert found.converged and (np.diff(found.history) < 0).all()
+    assert found.converged
+    assert (np.diff(found.history) < 0).all()
     assert found.history[-1] == pytest.approx(optimize.minimize(objective, found.parameters).fun, abs=1e-6)
 
 

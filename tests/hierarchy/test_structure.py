@@ -70,7 +70,8 @@ def test_a_diagonal_truth_loses_nothing_to_the_richer_priors(seed, fit_diagonal)
 
 def test_slopes_vary_only_where_the_evidence_allows():
     alike, apart = (fit(HierarchicalRegressor(), mixed(spreads=(spread,) * 3)) for spread in (0.0, 2.0))
-    assert alike.coef_.std(axis=0).max() < 0.05 and apart.coef_.std(axis=0).min() > 1
+    assert alike.coef_.std(axis=0).max() < 0.05
+    assert apart.coef_.std(axis=0).min() > 1
 
 
 def test_varying_names_the_columns_whose_effects_differ():
