@@ -85,6 +85,11 @@ class Blender:
             return singles[0]
         return self._stack(singles) @ singles
 
+    def _errors(self, cells: Floats) -> Floats:
+        """The standard errors of sums over the last two axes, which are folds and tasks."""
+        gaps = cells - self.rows * cells.sum(axis=(-2, -1), keepdims=True) / self.rows.sum()
+        return np.sqrt(np.square(gaps).sum(axis=(-2, -1)))
+
     def _stack(self, singles: Floats) -> Floats:
         cells = np.array([self.losses(single) for single in singles])
         totals, n = cells.sum(axis=(1, 2)), len(singles)
@@ -96,12 +101,11 @@ class Blender:
             return np.eye(n)[totals.argmin()]
         cells, totals = cells / unit, totals / unit
 
-        def errors_against(rival: int) -> Floats:
-            gaps = cells - cells[rival]
-            gaps -= self.rows * gaps.sum(axis=(1, 2), keepdims=True) / self.rows.sum()
-            return np.sqrt(np.square(gaps).sum(axis=(1, 2)))
-
-        anchor = int(np.argmax(totals - totals.min() <= _PLAUSIBLE * errors_against(int(totals.argmin()))))
+        # A candidate that errs wildly on a few tasks has a standard error as large as its gap. Were it as
+        # good as the best, that would be at most twice the standard error of the best's own loss.
+        best = cells[totals.argmin()]
+        doubts = np.minimum(self._errors(cells - best), 2 * self._errors(best))
+        anchor = int(np.argmax(totals - totals.min() <= _PLAUSIBLE * doubts))
         # The quadratic through every pair's midpoint is the squared error itself, and close to the log loss.
         curvature = np.zeros((n, n))
         for i, j in combinations(range(n), 2):
@@ -109,13 +113,17 @@ class Blender:
             curvature[i, j] = curvature[j, i] = 2 * middle - totals[i] - totals[j]
         others = np.arange(n) != anchor
         curvature += _STIFFNESS * np.outer(others, others)
-        slope = totals - totals[anchor] + _CAUTION * errors_against(anchor) + _TIE_BREAK * np.arange(n)
+        slope = (
+            totals
+            - totals[anchor]
+            + _CAUTION * self._errors(cells - cells[anchor])
+            + _TIE_BREAK * np.arange(n)
+        )
         return _minimum_on_simplex(curvature, slope, anchor)
 
 
 def _minimum_on_simplex(curvature: Floats, slope: Floats, start: int) -> Floats:
-    """Of w' curvature w + slope' w. Each step makes the best move of weight from one candidate to another,
-    which no scale upsets: SLSQP stops far from the minimum when one candidate is very bad."""
+    """Of w' curvature w + slope' w. Each step makes the best move of weight from one candidate to another."""
     weights, diagonal = np.eye(len(slope))[start], np.diag(curvature)
     bends = np.maximum(diagonal[:, None] + diagonal - 2 * curvature, 1e-100)
     for _ in range(_MOST_MOVES):
