@@ -11,13 +11,13 @@ COUNTS = [Poisson(), NegativeBinomial(0.15), NegativeBinomial(3.0), NegativeBino
 DRAWS = 60_000
 
 
-def draw(family, margin, doubt, noise, rng):
-    margins = rng.normal(margin, np.sqrt(doubt), DRAWS)
+def draw(family, margin, doubt, noise, rng, size=DRAWS):
+    margins = rng.normal(margin, np.sqrt(doubt), size)
     if family.has_counts:
-        rates = rng.gamma(family.shape, 1 / family.shape, DRAWS) if family.shape else 1.0
+        rates = rng.gamma(family.shape, 1 / family.shape, size) if family.shape else 1.0
         return rng.poisson(np.exp(margins) * rates)
     if family.shape:
-        return margins + np.sqrt(noise * (1 - 2 / family.shape)) * rng.standard_t(family.shape, DRAWS)
+        return margins + np.sqrt(noise * (1 - 2 / family.shape)) * rng.standard_t(family.shape, size)
     return rng.normal(margins, np.sqrt(noise))
 
 
@@ -52,7 +52,7 @@ def test_each_tail_holds_its_share_of_simulated_observations(family, level):
 def test_deviations_are_those_of_simulated_observations(family):
     rng = np.random.default_rng(1)
     cases = np.array([(-1, 0.3, 1), (2, 0, 4), (6, 0.1, 0.1)])
-    expected = [draw(family, *case, rng).std() for case in cases]
+    expected = [draw(family, *case, rng, 10 * DRAWS).std() for case in cases]
     assert_allclose(family.deviations(*cases.T), expected, rtol=0.05)
 
 

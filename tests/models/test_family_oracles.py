@@ -157,11 +157,19 @@ def test_student_takes_no_distant_task_for_wild(cls):
 @pytest.mark.parametrize("family", COUNTS)
 def test_tasks_whose_rates_lie_orders_apart_each_get_their_own(family):
     """From the pooled rate, a plain Newton step throws a quiet task to where its loss has no curvature."""
-    data = table(family, n_tasks=60, rows=5, n_features=1)
-    y = 1 + np.random.default_rng(0).poisson(np.exp(data.task / 5))
-    frame = data.frame.assign(years=1.0)
-    predicted = fixed(IndependentRegressor, family, lam=1e12).fit(frame, y).predict(frame)
-    assert_allclose(predicted, (np.bincount(data.task, y) / 5)[data.task], rtol=1e-2)
+    data, rng = table("poisson", n_tasks=150, rows=5, n_features=1), np.random.default_rng(9)
+    y, frame = rng.poisson(np.exp(rng.normal(3, 2, 150))[data.task]), data.frame.assign(years=1.0)
+    means = (np.bincount(data.task, y) / 5)[data.task]
+    predicted = fixed(IndependentRegressor, family, lam=1e8).fit(frame, y).predict(frame)
+    assert_allclose(predicted[means > 0], means[means > 0], rtol=1e-2)
+
+
+def test_theta_is_learned_where_counts_are_so_large_that_it_moves_no_coefficient():
+    data, rng = table("poisson", rows=200), np.random.default_rng(0)
+    means = 1e9 * data.years * np.exp((data.X * data.coef[data.task]).sum(axis=1))
+    y = rng.poisson(means * rng.gamma(9, 1 / 9, 800))
+    model = fixed(IndependentRegressor, "negative_binomial").fit(data.frame, y)
+    assert model._model.family.theta == pytest.approx(9, rel=0.15)
 
 
 def test_students_scale_does_not_collapse_where_features_outnumber_rows():

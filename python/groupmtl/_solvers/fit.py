@@ -5,7 +5,7 @@ refitting it then narrow the noise step by step, which is also what leads a loss
 poor local minima. Each fold learns its own shape; `Family.loss_scale` keeps the strengths' meaning.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
@@ -46,7 +46,7 @@ class Fit:
 
     def solved_once(self, solve: Callable[[Problem, Solution | None], Solution]) -> "Fit":
         """At the shape that it has. Each problem starts from its last solution."""
-        starts = self.solutions or [None] * len(self.problems)
+        starts: Sequence[Solution | None] = self.solutions or [None for _ in self.problems]
         return replace(self, solutions=[solve(*pair) for pair in zip(self.problems, starts, strict=True)])
 
     def solved(self, solve: Callable[[Problem, Solution | None], Solution], shape_tol: float) -> "Fit":
