@@ -168,7 +168,7 @@ def test_theta_is_learned_where_counts_are_so_large_that_it_moves_no_coefficient
     data, rng = table("poisson", rows=200), np.random.default_rng(0)
     means = 1e9 * data.years * np.exp((data.X * data.coef[data.task]).sum(axis=1))
     y = rng.poisson(means * rng.gamma(9, 1 / 9, 800))
-    model = fixed(IndependentRegressor, "negative_binomial").fit(data.frame, y)
+    model = fixed(HTEMTLRegressor, "negative_binomial").fit(data.frame, y)
     assert model._model.family.theta == pytest.approx(9, rel=0.15)
 
 
