@@ -1,5 +1,6 @@
 """The hierarchical model from a data set to a `Model`, and from a `Model` and more rows to another."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,7 +18,7 @@ from groupmtl._hierarchy.posterior import Posterior, explain
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import SolveLimits, Structure
 from groupmtl._hierarchy.updating import absorb, row_variances
-from groupmtl._input import Schema
+from groupmtl._input import Schema, listing
 from groupmtl._support.typing import Floats, Ints
 
 
@@ -45,6 +46,12 @@ class Hierarchy:
 
     @classmethod
     def learn(cls, data: Dataset, schema: Schema, options: Options, limits: SolveLimits) -> Self:
+        if not options.fit_intercept and (idle := [each.name for each in schema.factors if not each.varying]):
+            warnings.warn(
+                f"The factor {listing(idle)} has no effect, as fit_intercept=False also takes away its "
+                "intercepts. Give it columns that vary, or fit intercepts.",
+                stacklevel=5,
+            )
         coordinates = Coordinates.of(
             data, options.fit_intercept, options.weight_kind, text_levels(schema) >= MANY
         )
