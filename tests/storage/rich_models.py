@@ -147,8 +147,8 @@ ATTRIBUTES = [
 
 
 def predictions(model, rows):
-    methods = ["decision_function", "predict_proba", "predict_interval"] + ["predict"] * (
-        not is_classifier(model)
+    methods = (
+        ["decision_function", "predict_proba"] if is_classifier(model) else ["predict", "predict_interval"]
     )
     return {name: getattr(model, name)(rows.X, **rows.named) for name in methods if hasattr(model, name)}
 

@@ -111,12 +111,14 @@ def predict(estimator: Any, method: str, X: Any, task: Any, **options: Any) -> A
 def _columns(schema: Schema, method: str) -> Any:
     if method == "predict_interval":
         bounds = ["lower", "upper"]
+        if schema.classes is not None and len(schema.classes) > 2:
+            return pd.MultiIndex.from_product([schema.classes, bounds])
         return pd.MultiIndex.from_product([schema.tasks, bounds]) if schema.wide else bounds
     if schema.wide:
         return schema.tasks
     if schema.classes is None or method == "predict":
         return None
-    return schema.classes if method == "predict_proba" or len(schema.classes) > 2 else None
+    return schema.classes if method.endswith("_proba") or len(schema.classes) > 2 else None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ import numbers
 import os
 import warnings
 from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -292,17 +294,31 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
 
         The keys are "task", "class" where there are more than two, "feature" (last of all "(intercept)"),
         "coef", "population" (the same coefficient of an unseen task) and, where the model has standard
-        errors, "se", which is NaN for intercepts.
+        errors, "se".
         """
         return report.coef_table(self._snapshot())
 
     def summary(self) -> str:
-        """What was fitted, the choices made, and how the coefficients vary over tasks. Long lists are cut."""
+        """The data, the choices made, the effects and how they vary over tasks. Long lists are cut."""
         return report.summary(self._snapshot())
 
     def _describe_fit(self) -> list[str]:
         """The lines of `summary` that are particular to the model."""
         return report.describe_solver(self)
+
+    def _describe_results(self) -> list[str]:
+        """The tables of `summary`."""
+        return report.describe_coefficients(self)
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """A notebook shows a fitted estimator's summary, where scikit-learn would draw its parameters."""
+        diagram = super()._repr_html_  # absent under set_config(display="text"), and then so is this
+        return partial(report.as_html, self) if self.__sklearn_is_fitted__() else diagram
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        page = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self)} | page
 
     def _snapshot(self) -> Self:
         """A copy that no other thread's `add_tasks` changes."""

@@ -1,16 +1,17 @@
-"""Standard errors and prediction intervals, for a regressor whose terms know their doubt."""
+"""Prediction intervals, for estimators whose terms know their doubt."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from groupmtl._estimator.lazy import distributed, is_lazy
-from groupmtl._estimator.predicting import FamilyRegressor
+from groupmtl._estimator.mixed import MixedEstimator
+from groupmtl._estimator.predicting import Classifier, FamilyRegressor
 from groupmtl._support.parameters import check_choice, check_level
 from groupmtl._support.typing import Floats
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class IntervalRegressor(FamilyRegressor):
+class IntervalRegressor(FamilyRegressor, MixedEstimator):
     """A regressor that knows its doubt.
 
     Parameters
@@ -39,26 +40,39 @@ class IntervalRegressor(FamilyRegressor):
         means = fitted.means(observed)
         return (means, fitted.deviations(observed)) if return_std else means
 
-    def predict_interval(self, X: Any, *, task: Any = None, level: float = 0.9) -> Floats:
+    def predict_interval(
+        self, X: Any, *, task: Any = None, level: float = 0.9, kind: str = "observation"
+    ) -> Floats:
         """Lower and upper bounds, on a last axis of length 2, that hold a new observation with probability
-        `level`. Known and unseen tasks may be mixed; the less is known of a task, the wider its intervals."""
-        check_level(level)
-        if is_lazy(X):
-            return distributed().predict(self, "predict_interval", X, task, level=level)
-        fitted, observed = self._read(X, task)
-        return fitted.bounds(observed, level)
+        `level`, or its expected value with `kind="mean"`.
 
-    @property
-    def coef_se_(self) -> Floats:
-        """ndarray of shape (n_tasks, n_coefs): The posterior standard deviation of each entry of `coef_`."""
-        errors = self._model.task_term.slope_errors()
-        if errors is None:
-            raise AttributeError(
-                "coef_se_ comes from the hierarchical model, which is too slow to try on data of this size. "
-                "To fit it anyway, list HierarchicalRegressor() among the candidates."
-            )
-        return errors[0]
+        Known and unseen tasks may be mixed; the less is known of a task, the wider its intervals.
+        """
+        check_choice("kind", kind, "observation", "mean")
+        return _interval(self, X, task, level, kind)
 
     def _predict_std(self, X: Any, task: Any) -> Floats:
         fitted, observed = self._read(X, task)
         return fitted.deviations(observed)
+
+
+class IntervalClassifier(Classifier, MixedEstimator):
+    def predict_interval(self, X: Any, *, task: Any = None, level: float = 0.9, kind: str = "mean") -> Floats:
+        """Lower and upper bounds, on a last axis of length 2, that hold the probability of `classes_[1]` with
+        probability `level`. More than two classes, or a two-dimensional y, add an axis for classes or tasks.
+        """
+        if not (isinstance(kind, str) and kind == "mean"):
+            raise ValueError(
+                f"A classifier's intervals are for a probability, so kind must be 'mean', not {kind!r}."
+            )
+        return _interval(self, X, task, level, kind)
+
+
+def _interval(estimator: MixedEstimator, X: Any, task: Any, level: float, kind: str) -> Floats:
+    check_level(level)
+    if kind == "mean":
+        estimator._posterior("An interval for the mean")
+    if is_lazy(X):
+        return distributed().predict(estimator, "predict_interval", X, task, level=level, kind=kind)
+    fitted, observed = estimator._read(X, task)
+    return fitted.mean_bounds(observed, level) if kind == "mean" else fitted.bounds(observed, level)

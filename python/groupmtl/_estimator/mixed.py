@@ -1,13 +1,19 @@
 """What an estimator offers when it is a hierarchical model, or has one among its members."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from groupmtl._estimator import tables
+from groupmtl._data import RowData
+from groupmtl._estimator import mixed_report, tables
 from groupmtl._estimator.base import Estimator
-from groupmtl._fitted import Fitted, MixedTasks
+from groupmtl._estimator.new_tasks import with_more_rows
+from groupmtl._fitted import Fitted, MixedTasks, Model, TaskCoefficients
+from groupmtl._input.raw import RawData
+from groupmtl._support.locks import lock_of
+from groupmtl._support.typing import Floats
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -37,6 +43,41 @@ class MixedEstimator(Estimator):
             )
         return fitted
 
+    def _posterior(self, purpose: str) -> TaskCoefficients:
+        """The tasks' term, if it knows its doubt. A regressor from a file in format 1 does."""
+        term = self._model.task_term
+        if not term.has_posterior:
+            self._hierarchical(purpose)  # which says what is lacking
+        return term
+
+    def _describe_results(self) -> list[str]:
+        try:
+            member = self._hierarchical("A table of effects")
+        except tables.Unavailable as lack:
+            return [
+                *mixed_report.without_tables(self._model, self.tasks_, str(lack)),
+                *super()._describe_results(),
+            ]
+        if member.model is self._model:
+            return mixed_report.results(member)
+        return mixed_report.results_of_blend(super()._describe_results(), member)
+
+    def update(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
+        """Take in further rows, of known and new tasks and levels, without the old rows.
+
+        The population and every task move to their new posterior. The variances, the groups and the family's
+        shape stay as `fit` learned them. New tasks are appended to `tasks_`. Threads take turns, and a call
+        that fails changes nothing.
+        """
+        with lock_of(self):
+            self._hierarchical("update()")
+            self._fitted = with_more_rows(self, RawData(X, y, task, sample_weight))
+        return self
+
+    @abstractmethod
+    def _update(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
+        """The data's tasks are the model's and then the new ones, which have these ids."""
+
     def population_table(self, level: float = 0.95) -> dict[str, np.ndarray]:
         """The population's effects, in your units; `pandas.DataFrame` takes the table as it is.
 
@@ -47,6 +88,15 @@ class MixedEstimator(Estimator):
         """
         return tables.population_table(self._hierarchical("population_table()"), level)
 
+    def contrast(self, weights: Any, level: float = 0.95) -> dict[str, Any]:
+        """A weighted sum of the population's effects, such as `{"arm=c": 1, "arm=b": -1}`.
+
+        `weights` maps names in `coef_names_`, or "(intercept)", to numbers. The result has the numbers
+        "coef", "se", "lower" and "upper", as in `population_table`; with more than two classes, each is an
+        array over them. A sum that the data cannot identify, such as one level alone, raises a ValueError.
+        """
+        return tables.contrast(self._hierarchical("contrast()"), weights, level)
+
     def variance_table(self) -> dict[str, np.ndarray]:
         """How much each effect varies between the levels of each factor, in your units and at your origin.
 
@@ -55,6 +105,21 @@ class MixedEstimator(Estimator):
         last row, where the family has a noise, is the factor "(noise)".
         """
         return tables.variance_table(self._hierarchical("variance_table()"))
+
+    def factor_table(self, name: Any = None) -> dict[str, np.ndarray]:
+        """How far each level of one factor, by default the tasks, lies from the population.
+
+        The keys are "class" where there are more than two, "level", "feature" (each effect that varies by the
+        factor), "deviation" in your units and at your origin, its standard error "se", and the level's number
+        of "rows".
+        """
+        return tables.factor_table(self._hierarchical("factor_table()"), name)
+
+    @property
+    def coef_se_(self) -> Floats:
+        """ndarray of the shape of `coef_`: The posterior standard deviation of each of its entries."""
+        errors = self._posterior("coef_se_").errors()[..., :-1]
+        return errors[0] if len(errors) == 1 else errors.swapaxes(0, 1)
 
     @property
     def log_evidence_(self) -> float:

@@ -1,30 +1,55 @@
-"""`add_tasks`: new tasks fitted under what a model has learned, without its data."""
+"""`add_tasks` and `update`: new rows fitted under what a model has learned, without its data."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from groupmtl._data import RowData
-from groupmtl._fitted import Fitted
-from groupmtl._input import listing
+from groupmtl._estimator.lazy import is_lazy
+from groupmtl._fitted import Fitted, MixedTasks, Model
+from groupmtl._input import Observations, listing
 from groupmtl._input.raw import RawData
 from groupmtl._support.threads import kernel_threads
 
 
 def with_new_tasks(estimator: Any, given: RawData) -> Fitted:
-    schema, model = estimator._schema, estimator._model
+    schema = estimator._schema
     name = type(estimator).__name__
     observed = schema.read(given.X, given.y, given.sample_weight, given.task, name=name, adding=True)
     numbers = observed.task - len(schema.tasks)
     if numbers.min() < 0:
         known = listing(schema.tasks[np.unique(observed.task[numbers < 0])])
-        raise ValueError(f"Task {known} is in the model already. Only fit can update a task.")
-    schema = schema.extended(observed.unseen, observed.unseen_levels)
-    observed = replace(observed, task=numbers, n_levels=tuple(len(each.levels) for each in schema.factors))
+        remedy = (
+            "update() takes in its new rows" if hasattr(estimator, "update") else "Only fit can update a task"
+        )
+        raise ValueError(f"Task {known} is in the model already. {remedy}.")
+    return _refitted(estimator, replace(observed, task=numbers), len(observed.unseen), estimator._add_tasks)
+
+
+def with_more_rows(estimator: Any, given: RawData) -> Fitted:
+    if is_lazy(given.X):
+        raise ValueError("update is not supported on a Dask DataFrame. Pass its partitions one at a time.")
+    schema = estimator._schema
+    name = type(estimator).__name__
+    observed = schema.read(given.X, given.y, given.sample_weight, given.task, name=name, updating=True)
+    return _refitted(estimator, observed, len(schema.tasks) + len(observed.unseen), estimator._update)
+
+
+def _refitted(
+    estimator: Any, observed: Observations, n_tasks: int, step: Callable[[Model, RowData, np.ndarray], Model]
+) -> Fitted:
+    model, schema = estimator._model, estimator._schema.extended(observed.unseen, observed.unseen_levels)
+    term = model.task_term
+    if isinstance(term, MixedTasks) and term.weight_kind == "inverse_variance" and observed.weight is None:
+        raise ValueError(
+            "The model was fitted with weight_kind='inverse_variance', so new rows need sample_weight too."
+        )
+    observed = replace(observed, n_levels=tuple(len(each.levels) for each in schema.factors))
     with kernel_threads(estimator.n_jobs):
-        data = RowData.read(observed, len(observed.unseen), model.family, model.setting.fit_intercept)
-        model = estimator._add_tasks(model, data, observed.unseen)
+        data = RowData.read(observed, n_tasks, model.family, model.setting.fit_intercept)
+        model = step(model, data, observed.unseen)
     if not np.isfinite(model.coefficients).all():
         raise ValueError(
             "The new coefficients overflowed: the rows hold values far larger than those seen in fit."

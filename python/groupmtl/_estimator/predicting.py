@@ -104,6 +104,17 @@ class Classifier(ClassifierMixin, Estimator):
             return special.expit(np.column_stack([-margins, margins]))
         return special.softmax(special.log_expit(margins), axis=1)
 
+    def predict_log_proba(self, X: Any, *, task: Any = None) -> Floats:
+        """The logarithm of `predict_proba`, which stays finite where a probability rounds to zero."""
+        if is_lazy(X):
+            return distributed().predict(self, "predict_log_proba", X, task)
+        margins = self.decision_function(X, task=task)
+        if self._schema.wide:
+            return special.log_expit(margins)
+        if margins.ndim == 1:
+            return special.log_expit(np.column_stack([-margins, margins]))
+        return special.log_softmax(special.log_expit(margins), axis=1)
+
     def predict(self, X: Any, *, task: Any = None) -> np.ndarray:
         """One label per row, or per row and task after a fit on a two-dimensional y."""
         if is_lazy(X):

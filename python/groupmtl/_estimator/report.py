@@ -1,5 +1,6 @@
 """A fitted estimator as text and as a table."""
 
+import html
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 INTERCEPT = "(intercept)"
 # With these a table fits on one screen.
-_MAX_ROWS, _MAX_CLASSES, _MAX_NAME, _WIDTH = 30, 10, 40, 100
+_MAX_ROWS, _MAX_LISTED, _MAX_NAME, _WIDTH = 30, 10, 40, 100
 
 
 def table_names(coef_names: np.ndarray) -> np.ndarray:
@@ -30,8 +31,8 @@ def coef_table(estimator: Any) -> dict[str, np.ndarray]:
     table = {name: labels[index] for (name, labels), index in zip(axes.items(), indices, strict=True)}
     table["coef"] = coefficients[:-1].flatten()
     table["population"] = np.broadcast_to(coefficients[-1], shape).flatten()
-    if (errors := getattr(estimator, "coef_se_", None)) is not None:
-        table["se"] = np.column_stack([errors, np.full(len(errors), np.nan)]).ravel()
+    if (term := estimator._model.task_term).has_posterior:
+        table["se"] = term.errors().swapaxes(0, 1).flatten()
     return table
 
 
@@ -44,24 +45,16 @@ def summary(estimator: Any) -> str:
         f"median {np.median(rows):g}",
     ]
     if classes is not None:
-        more = f" and {len(classes) - _MAX_CLASSES:,} more" * (len(classes) > _MAX_CLASSES)
-        lines += textwrap.wrap("Classes: " + ", ".join(map(_cell, classes[:_MAX_CLASSES])) + more, _WIDTH)
+        lines += name_some("Classes", classes)
     if family := model.family.describe():
         schema = estimator._schema
         at = schema.exposure_column
         lines.append(
-            f"Family: {family}" + ("" if at is None else f"; exposure: {_cell(schema.column_name(at))}")
+            f"Family: {family}" + ("" if at is None else f"; exposure: {cell(schema.column_name(at))}")
         )
-    lines += estimator._describe_fit()
-
-    names = table_names(estimator.coef_names_)
-    for index, block in enumerate(model.coefficients):
-        title = "Coefficients over tasks"
-        if classes is not None:
-            title += f", for class {_cell(classes[index if len(classes) > 2 else 1])}"
-        own = block[:-1]
-        statistics = {"sd": own.std(axis=0), "min": own.min(axis=0), "max": own.max(axis=0)}
-        lines += ["", title, *text_table({"feature": names, "population": block[-1], **statistics})]
+    for factor in estimator._schema.factors:
+        lines.append(f"Factor {cell(factor.name)}: {len(factor.levels):,} level(s)")
+    lines += [*estimator._describe_fit(), *estimator._describe_results()]
 
     tasks = {"task": estimator.tasks_, "rows": rows}
     if coefficients.ndim == 2:
@@ -69,6 +62,34 @@ def summary(estimator: Any) -> str:
     if (gain := getattr(estimator, "sharing_gain_", None)) is not None:
         tasks["sharing gain"] = gain
     return "\n".join([*lines, "", "Tasks", *text_table(tasks)])
+
+
+def as_html(estimator: Any) -> str:
+    return f'<pre style="line-height: 1.3; overflow-x: auto">{html.escape(estimator.summary(), False)}</pre>'
+
+
+def describe_coefficients(estimator: Any) -> list[str]:
+    lines, names = [], table_names(estimator.coef_names_)
+    for problem, block in enumerate(estimator._model.coefficients):
+        own = block[:-1]
+        # Less the first task's, equal values have no rounding error to show as a spread.
+        statistics = {"sd": (own - own[0]).std(axis=0), "min": own.min(axis=0), "max": own.max(axis=0)}
+        title = "Coefficients over tasks" + for_class(estimator._schema.classes, problem)
+        lines += ["", title, *text_table({"feature": names, "population": block[-1], **statistics})]
+    return lines
+
+
+def for_class(classes: np.ndarray | None, problem: int) -> str:
+    return "" if classes is None else f", for class {cell(classes[problem if len(classes) > 2 else 1])}"
+
+
+def name_some(title: str, values: np.ndarray) -> list[str]:
+    more = f" and {len(values) - _MAX_LISTED:,} more" * (len(values) > _MAX_LISTED)
+    return wrap(f"{title}: " + ", ".join(map(cell, values[:_MAX_LISTED])) + more)
+
+
+def wrap(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH)
 
 
 def describe_solver(estimator: Any) -> list[str]:
@@ -96,8 +117,10 @@ def _text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     """One short line: control characters are escaped, outer spaces shown by quotes, and a long middle cut."""
+    if value is None:
+        return ""
     text = _text(value)
     if not text.isprintable() or text != text.strip() or not text:
         text = repr(text)
@@ -109,12 +132,13 @@ def label_text(values: np.ndarray) -> list[str]:
     return [_text(value) for value in values]
 
 
-def text_table(columns: Mapping[str, Any]) -> list[str]:
-    """Aligned lines: the first column to the left, and the others to the right."""
-    cells = [[name, *map(_cell, values[:_MAX_ROWS])] for name, values in columns.items()]
+def text_table(columns: Mapping[str, Any], source: str = "coef_table", n_left: int = 1) -> list[str]:
+    """Aligned lines: `n_left` columns to the left, then the others to the right. The method `source` has what
+    is cut."""
+    cells = [[name, *map(cell, values[:_MAX_ROWS])] for name, values in columns.items()]
     for index, column in enumerate(cells):
         width = max(map(len, column))
-        column[:] = [cell.rjust(width) if index else cell.ljust(width) for cell in column]
-    lines = ["  " + "  ".join(row) for row in zip(*cells, strict=True)]
+        column[:] = [text.ljust(width) if index < n_left else text.rjust(width) for text in column]
+    lines = [("  " + "  ".join(row)).rstrip() for row in zip(*cells, strict=True)]
     hidden = len(next(iter(columns.values()))) - _MAX_ROWS
-    return [*lines, f"  and {hidden:,} more; coef_table() has them all"] if hidden > 0 else lines
+    return [*lines, f"  and {hidden:,} more; {source}() has them all"] if hidden > 0 else lines

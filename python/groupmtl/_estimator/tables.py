@@ -1,5 +1,6 @@
 """A hierarchical model's effects and variances as tables, in the user's units and at the user's origin."""
 
+import numbers
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from groupmtl._support.typing import Floats
 Table = dict[str, np.ndarray]
 
 NOISE = "(noise)"
+MOST_NAMES = 100  # in an error message
 # A combination is identified if all but this share of it lies in the span of the rows, which is known to
 # 1e-6.
 _OUTSIDE = 1e-4
@@ -32,9 +34,9 @@ class Estimates(NamedTuple):
     freedom: Floats
     is_identified: np.ndarray
 
-    def bounds(self, level: float) -> tuple[Floats, Floats]:
-        half = self.se * stdtrit(self.freedom, (1 + level) / 2)
-        return self.coef - half, self.coef + half
+    def figures(self, level: float) -> Table:
+        half = -self.se * stdtrit(self.freedom, (1 - level) / 2)
+        return {"coef": self.coef, "se": self.se, "lower": self.coef - half, "upper": self.coef + half}
 
 
 def mixed_tasks(fitted: Fitted) -> MixedTasks:
@@ -60,9 +62,11 @@ def estimate(fitted: Fitted, weights: Floats, problem: int) -> Estimates:
     freedom = 2 * np.square(variance) / np.maximum(doubt, np.finfo(float).tiny ** 0.5)
     outside = np.linalg.norm(standard @ population.null_space.T, axis=1)
     # A constant column has no coefficient: its effect is in the intercept.
+    is_constant = term.units[:-1] == 0
+    on_constants, intercepts = weights[:, :-1][:, is_constant], weights[:, -1:] * term.center[is_constant]
     is_identified = (outside <= _OUTSIDE * np.linalg.norm(standard, axis=1)) & (
-        (weights[:, -1] != 0) | ~weights[:, :-1][:, term.units[:-1] == 0].any(axis=1)
-    )
+        (on_constants == 0) | np.isclose(on_constants, intercepts, atol=0)
+    ).all(axis=1)
     coef = weights @ term.coefficients[problem, -1]
     return Estimates(coef, np.sqrt(variance), np.clip(freedom, 1.0, fitted_rows(term)), is_identified)
 
@@ -72,6 +76,17 @@ def fitted_rows(term: MixedTasks) -> float:
 
 
 def population_table(fitted: Fitted, level: float) -> Table:
+    table = population_effects(fitted, level)
+    if unknown := list(dict.fromkeys(table["feature"][np.isnan(table["coef"])])):
+        warnings.warn(
+            f"The data cannot identify the effect of {listing(unknown)}, "
+            "which is NaN in the table: its column is constant, or a combination of others.",
+            stacklevel=3,
+        )
+    return table
+
+
+def population_effects(fitted: Fitted, level: float) -> Table:
     check_level(level)
     sources, names = fitted.schema.sources, table_names(fitted.schema.coef_names)
     first = np.searchsorted(sources.column, sources.column)
@@ -87,20 +102,58 @@ def population_table(fitted: Fitted, level: float) -> Table:
 
     def of_problem(problem: int) -> Table:
         found = estimate(fitted, weights[shown], problem)
-        if not problem and not found.is_identified.all():
-            warnings.warn(
-                f"The data cannot identify the effect of {listing(names[shown][~found.is_identified])}, "
-                "which is NaN in the table: its column is constant, or a combination of others.",
-                stacklevel=5,
-            )
-        figures = zip(
-            ("coef", "se", "lower", "upper"), (found.coef, found.se, *found.bounds(level)), strict=True
-        )
+        figures = found.figures(level).items()
         return {"feature": names[shown]} | {
             key: np.where(found.is_identified, each, np.nan) for key, each in figures
         }
 
     return by_class(fitted, [of_problem(problem) for problem in range(fitted.model.family.n_problems)])
+
+
+def contrast(fitted: Fitted, weights: Any, level: float) -> dict[str, Any]:
+    check_level(level)
+    vector = _weights_by_coefficient(weights, table_names(fitted.schema.coef_names))
+    # Weights near the ends of the floating-point range would not survive being squared twice.
+    size = np.abs(vector).max()
+    found = [estimate(fitted, vector[None] / size, at) for at in range(fitted.model.family.n_problems)]
+    if not found[0].is_identified[0]:
+        raise ValueError(f"The data cannot identify this contrast. {_why_unidentified(fitted, vector)}")
+    figures = [each.figures(level) for each in found]
+    by_key = {key: size * np.concatenate([each[key] for each in figures]) for key in figures[0]}
+    return by_key if len(found) > 1 else {key: float(each[0]) for key, each in by_key.items()}
+
+
+def _weights_by_coefficient(weights: Any, names: np.ndarray) -> Floats:
+    if not hasattr(weights, "items"):
+        raise ValueError(
+            "weights must map names in coef_names_ to numbers, as in {'arm=b': 1, 'arm=a': -1}, and is a "
+            f"{type(weights).__name__}."
+        )
+    vector = np.zeros(len(names))
+    for name, weight in weights.items():
+        places = np.flatnonzero(names == name) if isinstance(name, str) else []
+        if not len(places):
+            raise ValueError(f"There is no coefficient {name!r}. The names are {listing(names, MOST_NAMES)}.")
+        if len(places) > 1:
+            raise ValueError(f"{len(places)} coefficients are named {name!r}. Rename a column and fit again.")
+        if not isinstance(weight, numbers.Real) or not np.isfinite(float(weight)):
+            raise ValueError(f"The weight of {name!r} must be a finite number, not {weight!r}.")
+        vector[places] += float(weight)
+    if not vector.any():
+        raise ValueError("A contrast needs a weight that is not zero.")
+    return vector
+
+
+def _why_unidentified(fitted: Fitted, vector: Floats) -> str:
+    sources = fitted.schema.sources
+    for column in np.unique(sources.column[sources.kind == "level"]):
+        own = sources.column == column
+        if len(names := sources.name[own]) > 1 and not np.isclose(vector[:-1][own].sum(), vector[-1]):
+            return (
+                f"Only differences between the levels of {fitted.schema.column_name(column)!r} are known, so "
+                f"their weights must add up to the intercept's, as in {{{names[1]!r}: 1, {names[0]!r}: -1}}."
+            )
+    return "One of its columns is constant in the training rows, or a combination of others."
 
 
 def factors_of(fitted: Fitted, problem: int) -> Iterator[tuple[str, np.ndarray, Deviations]]:
@@ -113,6 +166,43 @@ def factors_of(fitted: Fitted, problem: int) -> Iterator[tuple[str, np.ndarray, 
         if isinstance(term, FactorEffects):
             factor = schema.factors[term.factor - 1]
             yield factor.name, factor.levels, term.deviations[problem]
+
+
+def find_factor(fitted: Fitted, name: Any) -> int:
+    """Its place in `factors_of`. It may be named as in the tables, or as in the estimator's parameters."""
+    schema, names = fitted.schema, [each for each, _, _ in factors_of(fitted, 0)]
+    if name is None:
+        return 0
+    if isinstance(name, str) and name in (*names, "task"):
+        return names.index(name) if name in names else 0
+    columns = [() if schema.task_column is None else (schema.task_column,)]
+    columns += [factor.columns for factor in schema.factors]
+    given = name if isinstance(name, tuple) else (name,)
+    for at, own in enumerate(columns):
+        if (
+            own
+            and all(np.isscalar(each) for each in given)
+            and given in (own, tuple(map(schema.column_name, own)))
+        ):
+            return at
+    raise ValueError(f"There is no factor {name!r}. The factors are {listing(names, MOST_NAMES)}.")
+
+
+def factor_table(fitted: Fitted, name: Any) -> Table:
+    at = find_factor(fitted, name)
+
+    def of_problem(problem: int) -> Table:
+        _, levels, deviations = list(factors_of(fitted, problem))[at]
+        features, to_user, _ = varying_effects(fitted, deviations)
+        return {
+            "level": np.repeat(levels, len(features)),
+            "feature": np.tile(features, len(levels)),
+            "deviation": (deviations.means @ to_user.T).ravel(),
+            "se": deviations.errors(to_user).ravel(),
+            "rows": np.repeat(deviations.rows, len(features)),
+        }
+
+    return by_class(fitted, [of_problem(problem) for problem in range(fitted.model.family.n_problems)])
 
 
 def varying_effects(fitted: Fitted, deviations: Deviations) -> tuple[np.ndarray, Floats, np.ndarray]:

@@ -56,8 +56,10 @@ class Deviations:
     unseen_share: float
     second_moments: Floats  # of the columns, over the training rows
 
-    def covariances(self, population: Population | None = None) -> Floats:
-        """Of each level's deviation or, with `population`, of its whole coefficients on the columns."""
-        shared = self.loadings if population is None else self.loadings + population.root[:, self.columns].T
-        parts = np.concatenate([self.roots, shared, *(each.loadings for each in self.parents)], axis=2)
-        return parts @ parts.swapaxes(1, 2)
+    def errors(self, weights: Floats, shared: Floats | float = 0.0) -> Floats:
+        """(levels, combinations): the standard deviations of each row of `weights` times a level's deviation,
+        plus a part with the loadings `shared` on the population's source."""
+        variances = np.zeros((len(self.means), len(weights)))
+        for loadings in (self.roots, *(each.loadings for each in self.parents)):
+            variances += np.square(weights @ loadings).sum(axis=2)
+        return np.sqrt(variances + np.square(weights @ self.loadings + shared).sum(axis=2))

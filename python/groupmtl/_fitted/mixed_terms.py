@@ -58,12 +58,20 @@ class MixedTasks(TaskCoefficients):
     def numbers_per_row(self, cells: Cells) -> int:
         return _numbers_per_row(self, cells)
 
-    def slope_errors(self) -> Floats:
+    @property
+    def has_posterior(self) -> bool:
+        return True
+
+    def errors(self) -> Floats:
         errors = np.empty_like(self.coefficients[:, :-1])
+        origin = _standardised(self, np.zeros((1, len(self.center))), slice(None))[0]
         for out, population, deviations in zip(errors, self.populations, self.deviations, strict=True):
-            out[:] = np.square(population.root).sum(axis=0)
-            out[:, deviations.columns] = np.einsum("tii->ti", deviations.covariances(population))
-        return (np.sqrt(errors) * self.units)[..., :-1]
+            columns = deviations.columns
+            out[:] = np.linalg.norm(population.root, axis=0)
+            out[:, columns] = deviations.errors(np.eye(len(columns)), population.root[:, columns].T)
+            out *= self.units
+            out[:, -1:] = deviations.errors(origin[None, columns], population.root @ origin)
+        return errors
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from groupmtl._fitted.model import Model
 from groupmtl._fitted.term import BLOCK_SIZE, Cells
@@ -51,6 +52,17 @@ class Fitted:
         """Of a new observation, on a further axis of length 2."""
         return _finite(self.model.family.bounds(*self._moments(observed), level), "An interval")
 
+    def mean_bounds(self, observed: Observations, level: float) -> Floats:
+        """Of the mean of y, on a further axis of length 2."""
+        family, (centres, doubt, _) = self.model.family, self._moments(observed)
+        if family.n_problems > 1:
+            # The classes' probabilities are scaled to a sum of 1, and each one's interval moves with it.
+            margins = self.margins(observed)
+            centres = centres + _scaled_log_odds(margins) - margins
+        reach = special.ndtri((1 - level) / 2) * np.sqrt(doubt)
+        with np.errstate(over="ignore"):
+            return _finite(family.mean(np.stack([centres + reach, centres - reach], axis=-1)), "An interval")
+
     def _moments(self, observed: Observations) -> tuple[Floats, Floats, Floats]:
         """The margin's mean and variance, and the noise. An unseen level is in the variance alone."""
         cells = Cells(observed, self.schema)
@@ -81,6 +93,14 @@ class Fitted:
                 own = own + doubt.own
                 loadings |= {name: loadings.get(name, 0) + each for name, each in doubt.loadings.items()}
         return sum((np.square(each).sum(axis=-1) for each in loadings.values()), start=own)
+
+
+def _scaled_log_odds(margins: Floats) -> Floats:
+    """Each class's probability over the others' sum, which a subtraction from the total would round off."""
+    logs, none = special.log_expit(margins), np.full((len(margins), 1), -np.inf)
+    before = np.logaddexp.accumulate(np.hstack([none, logs[:, :-1]]), axis=1)
+    after = np.logaddexp.accumulate(np.hstack([none, logs[:, :0:-1]]), axis=1)[:, ::-1]
+    return logs - np.logaddexp(before, after)
 
 
 def _finite(values: Floats, what: str) -> Floats:

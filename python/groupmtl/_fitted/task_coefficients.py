@@ -31,9 +31,14 @@ class TaskCoefficients(Term):
         old = self.coefficients
         return replace(self, coefficients=np.concatenate([old[:, :-1], coefficients, old[:, -1:]], axis=1))
 
-    def slope_errors(self) -> Floats | None:
-        """The standard deviations of the tasks' slopes, (n_problems, n_tasks, n_features), if known."""
-        return None
+    @property
+    def has_posterior(self) -> bool:
+        """Whether `errors`, and `doubt` for the known tasks, are there to be asked for."""
+        return False
+
+    def errors(self) -> Floats:
+        """The standard deviations of `coefficients`, without the population's row."""
+        raise NotImplementedError
 
 
 def _row_margins(features: Any, coef: Floats, task: Ints) -> Floats:

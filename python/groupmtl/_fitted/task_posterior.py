@@ -72,14 +72,17 @@ class TaskPosterior(TaskCoefficients):
             return extended
         return replace(extended, covariances=np.concatenate([self.covariances, covariances], axis=1))
 
-    def slope_errors(self) -> Floats | None:
-        if self.covariances is None:
-            return None
-        errors = np.zeros_like(self.coefficients[:, :-1])
-        errors[..., self.columns] = (
-            np.sqrt(np.maximum(np.einsum("...ii->...i", self.covariances), 0)) * self.units
-        )
-        return errors[..., :-1]
+    @property
+    def has_posterior(self) -> bool:
+        return self.covariances is not None
+
+    def errors(self) -> Floats:
+        assert self.covariances is not None
+        variances = np.zeros_like(self.coefficients[:, :-1])
+        variances[..., self.columns] = np.einsum("...ii->...i", self.covariances) * self.units**2
+        origin = self._standardised(np.zeros((1, len(self.center))))
+        variances[..., -1] = _quadratic(origin, self.covariances)[..., 0]
+        return np.sqrt(np.maximum(variances, 0))
 
 
 def _quadratic(z: Floats, matrices: Floats) -> Floats:

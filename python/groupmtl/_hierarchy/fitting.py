@@ -17,7 +17,7 @@ from groupmtl._hierarchy.learning import Choices, learn
 from groupmtl._hierarchy.posterior import Posterior, explain
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import SolveLimits, Structure
-from groupmtl._hierarchy.updating import absorb, row_variances
+from groupmtl._hierarchy.updating import absorb, gap_change, row_variances
 from groupmtl._input import Schema, listing
 from groupmtl._support.typing import Floats, Ints
 
@@ -129,6 +129,19 @@ def with_new_rows(model: Model, data: Dataset, first_task: int, keeps_old: bool)
     task_rows = np.pad(model.task_rows, (0, first_task + data.n_tasks - len(model.task_rows)))
     task_rows[first_task:] += data.task_rows
     return _with_posteriors(replace(model, task_rows=task_rows), coordinates, posteriors, term.log_evidence)
+
+
+def following(old: Model, new: Model, data: Dataset, coefficients: Floats) -> Floats:
+    """Another model's `coefficients` for the old tasks and the population, after the rows that `new` has
+    taken in. They move as they would if they were the mean of the old posterior."""
+    coordinates, gaps = _coordinates(old), coefficients - old.coefficients
+    standard = gaps.copy()
+    standard[..., -1] += gaps[..., :-1] @ coordinates.space.center
+    standard /= np.where(coordinates.units != 0, coordinates.units, np.inf)
+    problems = zip(_posteriors(old), _posteriors(new), _rows(old, data, 0), standard, strict=True)
+    change = np.array([gap_change(*each) for each in problems]) * coordinates.units
+    change[..., -1] -= change[..., :-1] @ coordinates.space.center
+    return new.coefficients[:, [*range(len(old.task_rows)), -1]] + gaps + change
 
 
 def expected_losses(model: Model, test: Dataset) -> Floats:

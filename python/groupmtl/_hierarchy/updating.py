@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from groupmtl._families import Gaussian
 from groupmtl._fitted import Deviations, Parent, Population
 from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
 from groupmtl._hierarchy.placing import TOLERANCE, Component, weigh
@@ -18,6 +19,7 @@ from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.typing import Floats, Ints
 
 _MOST_FLOPS = 5e10  # of the one factorisation: about two seconds
+_FAR = 30.0  # beyond this margin, differences of probabilities round to zero
 
 
 def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
@@ -59,6 +61,34 @@ def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
         fresh = calibrate(rows, rows.features[:, tasks.columns], slopes, margins, engine.native.variances())
         corrections = np.where(rows.counts[:, None] > 0, fresh, _padded(corrections, len(fresh)))
     return replace(old, population=population, factors=updated, corrections=corrections)
+
+
+def gap_change(old: Posterior, new: Posterior, rows: Rows, gaps: Floats) -> Floats:
+    """How the rows that led from `old` to `new` change another estimate's `gaps` to the posterior mean. Both
+    have a row of coefficients for each old task, and last the population's.
+
+    With that estimate as its prior mean, the posterior mean would move by K (y - X mean - X gaps), for the
+    gain K. So the gaps move by -K X gaps, which is the posterior mean for the target -X gaps under a prior
+    that is centred on zero. Rows of other families count as Gaussian ones of the same information.
+    """
+    tasks, family, change = old.factors[0], rows.family, np.zeros_like(gaps)
+    if not family.has_units:
+        margins = np.clip(rows.offset + _in_sources(new.population, new.factors, rows)[0], -_FAR, _FAR)
+        steepness = family.mean(margins + 0.5) - family.mean(margins - 0.5)
+        rows = replace(rows, precision=np.square(steepness) / family.variance(margins))
+    rows = rows.of_some_tasks(np.arange(len(tasks.means)))
+    if not len(rows.target):
+        return change
+    target = -np.einsum("ij,ij->i", rows.features, gaps[rows.codes[0]])
+    centred = replace(
+        old,
+        population=replace(old.population, mean=np.zeros(gaps.shape[1])),
+        factors=[replace(tasks, means=np.zeros_like(tasks.means), parents=())],
+        corrections=None,
+    )
+    moved = absorb(centred, replace(rows, target=target, offset=0 * target, family=Gaussian()), False)
+    change[:-1, tasks.columns] = moved.factors[0].means
+    return change + moved.population.mean
 
 
 def row_variances(posterior: Posterior, rows: Rows) -> Floats:

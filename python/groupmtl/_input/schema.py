@@ -119,19 +119,21 @@ class Schema:
         *,
         name: str,
         adding: bool = False,
+        updating: bool = False,
         scoring: bool = False,
     ) -> Observations:
         """Read more data as the training data was read. `name` is the estimator's, for messages.
 
         For a wide model without y, `task` comes back empty: every task is predicted for every row.
         With `adding`, unnamed columns of y are new tasks, and a task without a target is an error.
+        With `updating`, they are the known tasks, and only a new task needs a target.
         With `scoring`, a label that is not among `classes` has the target -1 instead of being an error.
         """
         table = Table(X)
         self._check_columns(table, name)
         ids = read_ids(table, self.task_column, task)
         rows = self._read_rows(table)
-        wide = self.wide and not (adding and ids is not None)
+        wide = self.wide and not ((adding or updating) and ids is not None)
         if wide and ids is not None:
             raise ValueError(
                 f"{name} was fitted on a two-dimensional y, so it takes no task=: each task is a column."
@@ -144,7 +146,7 @@ class Schema:
                 )
             ids = Coded(self.tasks, np.zeros(table.shape[0], dtype=np.int32))
         if y is None:
-            if adding or scoring:
+            if adding or updating or scoring:
                 raise no_target(name)
             return rows if ids is None else self._with_tasks(rows, ids)
 
@@ -155,9 +157,11 @@ class Schema:
         weight = read_weights(sample_weight, given, targets)
         if ids is None:
             assert targets.column is not None
-            ids = Coded(self._column_ids(given, adding), targets.column)
+            ids = Coded(self._column_ids(given, adding, updating), targets.column)
         if adding:
             check_usable(ids, weight)
+        elif updating:
+            check_usable(ids, weight, among=self.task_ids.locate(ids.values) < 0)
         target = targets.values if self.classes is None else self._class_indices(targets.values, scoring)
         return replace(self._with_tasks(rows, ids), row=targets.row, target=target, weight=weight)
 
@@ -184,10 +188,12 @@ class Schema:
         task, unseen = self.task_ids.number(ids, "task ids")
         return replace(observed, task=task, unseen=unseen)
 
-    def _column_ids(self, given: TargetTable, adding: bool) -> np.ndarray:
+    def _column_ids(self, given: TargetTable, adding: bool, updating: bool) -> np.ndarray:
         """The tasks of y's columns: by name where they have names, else by position."""
         n_columns, n_tasks = given.n_columns or 1, len(self.tasks)
-        if given.names is not None and (adding or (self.task_ids.locate(given.names) >= 0).any()):
+        # Names that are all new are new tasks, unless the model has only positions to match them by.
+        are_new = adding or (updating and (n_columns != n_tasks or self.tasks.dtype.kind not in "iu"))
+        if given.names is not None and (are_new or (self.task_ids.locate(given.names) >= 0).any()):
             return given.names
         if adding:
             return np.arange(n_tasks, n_tasks + n_columns)
@@ -239,8 +245,8 @@ def no_target(name: str) -> ValueError:
     return ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
-def check_usable(ids: Coded, weight: Floats | None) -> None:
-    unusable = np.bincount(ids.codes, weights=weight, minlength=len(ids.values)) == 0
+def check_usable(ids: Coded, weight: Floats | None, among: np.ndarray | bool = True) -> None:
+    unusable = (np.bincount(ids.codes, weights=weight, minlength=len(ids.values)) == 0) & among
     if unusable.any():
         raise ValueError(
             f"No usable target for task {listing(ids.values[unusable])}: each one is missing or has a "

@@ -14,12 +14,12 @@ from sklearn.base import is_classifier
 from groupmtl._data import Dataset, RowData
 from groupmtl._estimator import tables
 from groupmtl._estimator.base import Estimator
-from groupmtl._estimator.intervals import IntervalRegressor
+from groupmtl._estimator.intervals import IntervalClassifier, IntervalRegressor
 from groupmtl._estimator.mixed import MixedEstimator
-from groupmtl._estimator.predicting import Classifier
 from groupmtl._estimator.registry import estimator_classes, public
 from groupmtl._estimator.report import choices_text, text_table
 from groupmtl._fitted import Fitted, Model
+from groupmtl._hierarchy.fitting import following
 from groupmtl._hierarchy.offsets import with_offsets
 from groupmtl._input import Schema
 from groupmtl._models.bigmtl import BiGMTL
@@ -302,6 +302,38 @@ class AutoMTL(MixedEstimator):
         model = model.with_tasks(data.task_rows, added)
         return blended(model, model.coefficients)
 
+    def _update(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
+        """Hierarchical members take in the rows. The others cannot, so they add the new tasks in their own
+        way, and their old tasks follow the hierarchical member."""
+        estimators, weights, source = self._rebuilt(model), model.state["weight"], hierarchical_at(model)
+        assert source is not None
+        members = [
+            estimator._update(member, data.with_family(member.family), ids)
+            if isinstance(estimator, Hierarchical)
+            else member
+            for estimator, member in zip(estimators, model.members, strict=True)
+        ]
+        old, n_old = model.members[source], len(model.task_rows)
+        model = replace(model, members=members, task_rows=members[source].task_rows)
+        for at in np.flatnonzero(weights):
+            estimator, member = estimators[at], members[at]
+            if isinstance(estimator, Hierarchical):
+                continue
+            followed = following(old, members[source], data, member.coefficients)
+            if len(ids):
+                theirs = data.reweighted(data.task >= n_old)
+                rows = _for_tasks_alone(replace(theirs, starts=theirs.starts[n_old:]), model)
+                assert isinstance(rows, RowData)
+                estimator._fitted = Fitted(self._schema, member)
+                member = estimator._add_tasks(member, rows.with_family(member.family), ids)
+            coefficients = np.concatenate(
+                [followed[:, :-1], member.coefficients[:, n_old:-1], followed[:, -1:]], axis=1
+            )
+            members[at] = replace(
+                member, terms=(replace(member.task_term, coefficients=coefficients), *member.terms[1:])
+            )
+        return blended(model, sum(weights[at] * members[at].coefficients for at in np.flatnonzero(weights)))
+
 
 def _for_tasks_alone(data: Dataset, model: Model) -> Dataset:
     """Training rows, as the members that are not hierarchical see them."""
@@ -346,5 +378,5 @@ class AutoMTLRegressor(IntervalRegressor, AutoMTL):
 
 
 @public
-class AutoMTLClassifier(Classifier, AutoMTL):
+class AutoMTLClassifier(IntervalClassifier, AutoMTL):
     """The logistic loss, with log odds blended; otherwise as `AutoMTLRegressor`."""

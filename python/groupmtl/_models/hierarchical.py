@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
-from groupmtl._estimator.intervals import IntervalRegressor
+from groupmtl._estimator.intervals import IntervalClassifier, IntervalRegressor
 from groupmtl._estimator.mixed import MixedEstimator
-from groupmtl._estimator.predicting import Classifier
 from groupmtl._estimator.registry import public
 from groupmtl._fitted import MixedTasks, Model
 from groupmtl._hierarchy import version1
 from groupmtl._hierarchy.fitting import Hierarchy, Options, with_new_rows
 from groupmtl._hierarchy.structure import SolveLimits
-from groupmtl._input import Schema, listing
+from groupmtl._input import Schema
 from groupmtl._selection.validation import Validation
 from groupmtl._support.parameters import check_choice, check_count, check_number, is_auto
 from groupmtl._support.progress import ProgressBar
@@ -91,20 +90,16 @@ class Hierarchical(MixedEstimator):
             return version1.with_new_tasks(model, data)
         return with_new_rows(model, data, len(model.task_rows), keeps_old=True)
 
+    def _update(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
+        return with_new_rows(model, data, 0, keeps_old=False)
+
     def _describe_fit(self) -> list[str]:
-        lines, model = super()._describe_fit(), self._model
-        state = model.solutions[0].state
-        lines.append(
-            f"Groups with a prior of their own: {state['theta'].shape[1] if 'theta' in state else 1}"
-        )
-        if model.noise is not None:
-            noise = np.sqrt(model.noise.variances[:-1])
-            lines.append(
-                f"Noise sd: median {np.median(noise):.4g}, from {noise.min():.4g} to {noise.max():.4g}"
-            )
-            if (noisy := noise > 2 * np.median(noise)).any():
-                lines.append(f"Tasks with over twice the median noise: {listing(self.tasks_[noisy])}")
-        return lines
+        model, lines = self._model, super()._describe_fit()
+        if not isinstance(term := model.task_term, MixedTasks):
+            return lines
+        method = "REML" if model.family.is_quadratic else "maximum likelihood"
+        prior = f"classical, by {method}" if self.prior == "classical" else "learned"
+        return [f"Prior: {prior}; log evidence {term.log_evidence:.2f}", *lines]
 
 
 def _check_weights(data: Dataset, kind: str) -> None:
@@ -144,5 +139,5 @@ class HierarchicalRegressor(IntervalRegressor, Hierarchical):
 
 
 @public
-class HierarchicalClassifier(Classifier, Hierarchical):
+class HierarchicalClassifier(IntervalClassifier, Hierarchical):
     """The logistic loss, by expectation propagation; otherwise as `HierarchicalRegressor`."""

@@ -1,0 +1,107 @@
+"""The hierarchical model's part of a summary, in the order of lme4's: effects, variances, unusual levels."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from groupmtl._estimator import tables
+from groupmtl._estimator.report import cell, for_class, name_some, text_table, wrap
+from groupmtl._fitted import Deviations, Fitted, Model
+
+_LEVEL = 0.95
+
+
+def results(fitted: Fitted) -> list[str]:
+    schema, n_problems = fitted.schema, fitted.model.family.n_problems
+    effects, variances = tables.population_effects(fitted, _LEVEL), tables.variance_table(fitted)
+    scale = (
+        "log odds" if schema.classes is not None else "log scale" if fitted.model.family.has_counts else ""
+    )
+    lines = []
+    for problem in range(n_problems):
+        which = for_class(schema.classes, problem)
+        own_effects, own_variances = (_of_class(fitted, each, problem) for each in (effects, variances))
+        lines += ["", f"Population effects{f' ({scale})' * bool(scale)}, with {_LEVEL:.0%} intervals{which}"]
+        lines += text_table(own_effects, "population_table")
+        if np.isnan(own_effects["coef"]).any():
+            lines.append("  nan: the data cannot tell this effect from others.")
+        lines += ["", "Spread between tasks" + " and between other levels" * bool(schema.factors) + which]
+        lines += text_table(_readable(own_variances), "variance_table", n_left=2)
+        if np.isin(np.arange(len(schema.coef_names)), _varying(fitted, problem), invert=True).any():
+            lines.append("  The effects that are not listed do not vary.")
+    return [*lines, "", *_groups_and_noise(fitted.model, schema.tasks), *_far_levels(fitted)]
+
+
+def results_of_blend(coefficients: list[str], member: Fitted) -> list[str]:
+    return [
+        "",
+        "THE BLEND, which gives coef_ and the predictions",
+        *coefficients,
+        "",
+        "THE HIERARCHICAL MEMBER, whatever its weight, which gives the tables and the standard errors",
+        *results(member),
+        "",
+        "THE BLEND, by task",
+    ]
+
+
+def without_tables(model: Model, tasks: np.ndarray, reason: str) -> list[str]:
+    return [*([] if model.members else _groups_and_noise(model, tasks)), "", *wrap(reason)]
+
+
+def _of_class(fitted: Fitted, table: tables.Table, problem: int) -> tables.Table:
+    if "class" not in table:
+        return table
+    is_own = table["class"] == np.asarray(fitted.schema.classes)[problem]
+    return {key: column[is_own] for key, column in table.items() if key != "class"}
+
+
+def _readable(variances: tables.Table) -> dict[str, Any]:
+    """Without the figures that say nothing, such as an intercept's correlation with itself."""
+    is_noise = variances["factor"] == tables.NOISE
+    is_slope = np.isfinite(variances["correlation"]) & (variances["feature"] != tables.INTERCEPT)
+    return variances | {
+        "feature": np.where(is_noise, None, variances["feature"]),
+        "correlation": [
+            f"{value:.2f}" if shown else None
+            for value, shown in zip(variances["correlation"], is_slope, strict=True)
+        ],
+        "share": [f"{value:.1%}" for value in variances["share"]],
+    }
+
+
+def _varying(fitted: Fitted, problem: int) -> np.ndarray:
+    return np.concatenate([each.columns for _, _, each in tables.factors_of(fitted, problem)])
+
+
+def _groups_and_noise(model: Model, tasks: np.ndarray) -> list[str]:
+    counts = [each.state["theta"].shape[1] if "theta" in each.state else 1 for each in model.solutions]
+    lines = [f"Groups with a prior of their own: {max(counts)}"]
+    if model.noise is not None and np.ptp(noise := np.sqrt(model.noise.variances[:-1])) > 1e-6 * noise.max():
+        lines.append(
+            f"Noise sd by task: median {np.median(noise):.4g}, from {noise.min():.4g} to {noise.max():.4g}"
+        )
+        if (noisy := noise > 2 * np.median(noise)).any():
+            lines += name_some("Tasks with over twice the median noise", tasks[noisy])
+    return lines
+
+
+def _far_levels(fitted: Fitted) -> list[str]:
+    by_problem = [tables.factors_of(fitted, problem) for problem in range(fitted.model.family.n_problems)]
+    lines = []
+    for at, same in enumerate(zip(*by_problem, strict=True)):
+        name, levels, _ = same[0]
+        scores = np.hstack([_in_prior_sds(deviations) for _, _, deviations in same])
+        distance = scores.max(axis=1, initial=0)
+        # Bonferroni's bound: under the prior, at most one summary in twenty names a level.
+        far = np.flatnonzero(distance > -ndtri((1 - _LEVEL) / 2 / max(scores.size, 1)))
+        if len(far):
+            title = f"Levels of {cell(name)}" if at else "Tasks"
+            lines += name_some(f"{title} far from the others", levels[far[np.argsort(-distance[far])]])
+    return lines
+
+
+def _in_prior_sds(deviations: Deviations) -> np.ndarray:
+    sd = np.linalg.norm(deviations.prior_root, axis=1)
+    return np.abs(deviations.means[:, sd > 0]) / sd[sd > 0]
