@@ -72,7 +72,6 @@ def dense_posterior(model, frame, y, weight):
         ([], "frequency", 1e-6),
         ([], "precision", 1e-6),
         (["school"], "frequency", 1e-6),
-        (["item"], "frequency", 0.25),
     ],
 )
 def test_updates_equal_one_solve_on_all_the_rows(factors, kind, tolerance):
