@@ -148,11 +148,12 @@ py::list pair_posteriors(Evidence& evidence) {
 
 py::tuple summaries(Evidence& evidence, Index factor) {
   const Index q = evidence.design().width(factor_of(evidence, factor));
-  const LevelSummaries levels = without_gil([&] { return summarise(evidence, factor); });
+  Vector deviances;
+  const LevelSummaries levels = without_gil([&] { return summarise(evidence, factor, deviances); });
   const Index count = levels.squares.size();
   return py::make_tuple(shaped(levels.information.data(), {count, q, q}),
                         shaped(levels.doubt.data(), {count, q, q}), rows_from(levels.fitted),
-                        rows_from(levels.pull), levels.squares);
+                        rows_from(levels.pull), levels.squares, deviances);
 }
 
 py::tuple level_profiles(const Doubles& information, const Doubles& doubt, const Doubles& fitted,

@@ -50,16 +50,30 @@ void Evidence::assemble() {
 
 void Evidence::infer() { posterior_.infer(gain(), priors_.levels, shared_precisions_, priors_.treatment); }
 
+bool Evidence::stands_at(Dispersion dispersion, const Vector& shared_precisions, double tolerance) const {
+  return has_sites_ && last_.site_change <= tolerance && last_.treatment == priors_.treatment &&
+         dispersion.noise == dispersion_.noise && dispersion.shape == dispersion_.shape &&
+         std::equal(last_.priors.begin(), last_.priors.end(), priors_.levels.begin(), priors_.levels.end(),
+                    [](const LevelPrior& a, const LevelPrior& b) { return a.has_precisions_of(b); }) &&
+         shared_precisions == shared_precisions_;
+}
+
 double Evidence::evaluate(const Vector& parameters, double tolerance) {
   require(parameters.allFinite(), kOverflow);
   is_evaluated_ = false;
-  dispersion_ = {std::exp(parameters[kNoise]), std::exp(parameters[kShape])};
+  const Dispersion dispersion{std::exp(parameters[kNoise]), std::exp(parameters[kShape])};
   for (LevelPrior& prior : priors_.levels) prior.move_to(parameters);
-  shared_precisions_ = priors_.shared_precisions;
-  for (Index j = 0; j < shared_precisions_.size(); ++j) {
-    if (priors_.shared_variances[j] >= 0)
-      shared_precisions_[j] = std::exp(-parameters[priors_.shared_variances[j]]);
+  Vector precisions = priors_.shared_precisions;
+  for (Index j = 0; j < precisions.size(); ++j) {
+    if (priors_.shared_variances[j] >= 0) precisions[j] = std::exp(-parameters[priors_.shared_variances[j]]);
   }
+  if (stands_at(dispersion, precisions, tolerance)) {
+    is_evaluated_ = true;
+    return last_.log_likelihood;
+  }
+  last_ = {};
+  dispersion_ = dispersion;
+  shared_precisions_ = precisions;
   if (!has_sites_) {
     sites_->start(rows_, first_margins_, dispersion_);
     assemble();
@@ -79,6 +93,7 @@ double Evidence::evaluate(const Vector& parameters, double tolerance) {
       const Eigen::ArrayXd moves = (posterior_.margins.array() - last_means).square() / floored +
                                    (1 - last_variances / floored).square();
       const double change = std::sqrt(moves.matrix().dot(rows_.weights) / rows_.weights.sum()) / step;
+      last_.site_change = change;
       settled_ = !(change > tolerance);
       if (settled_ || sweep == kMostSweeps) break;
       // All sites move at once, which can overshoot.
@@ -91,7 +106,9 @@ double Evidence::evaluate(const Vector& parameters, double tolerance) {
     assemble();
   }
   is_evaluated_ = true;
-  return posterior_.log_integral + sites_->constants.sum();
+  last_ = {priors_.levels, priors_.treatment, posterior_.log_integral + sites_->constants.sum(),
+           last_.site_change};
+  return last_.log_likelihood;
 }
 
 // The sites are stationary, so the gradient is that of a Gaussian model. In Sigma it is half of

@@ -52,6 +52,7 @@ class Evidence {
   std::vector<Vector> determined, determined_squares;
 
  private:
+  bool stands_at(Dispersion dispersion, const Vector& shared_precisions, double tolerance) const;
   void assemble();
   void infer();
 
@@ -62,6 +63,13 @@ class Evidence {
   Priors priors_;
   Vector first_margins_, shared_precisions_;
   Dispersion dispersion_{1, 1};
+  // What the posterior was last computed for, and what came of it. A solve often starts where the last one
+  // ended.
+  struct {
+    std::vector<LevelPrior> priors;
+    Shared treatment;
+    double log_likelihood, site_change;
+  } last_{};
   ShapeScore shape_score_;
   std::vector<Matrix> scores_;  // the gradient in each factor's Sigma
   Index n_parameters_ = 0;

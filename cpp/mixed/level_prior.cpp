@@ -107,10 +107,9 @@ void LevelPrior::move_cholesky(const Vector& parameters) {
   log_determinants_.setConstant(1, -2 * root.diagonal().array().abs().log().sum());
 }
 
-double LevelPrior::log_determinant(Index n_levels) const {
-  double sum = -width_ * scales_.array().log().sum();
-  for (Index level = 0; level < n_levels; ++level) sum += log_determinants_[choice(level)];
-  return sum;
+bool LevelPrior::has_precisions_of(const LevelPrior& other) const {
+  return choices_ == other.choices_ && scales_.size() == other.scales_.size() && scales_ == other.scales_ &&
+         precisions_.cols() == other.precisions_.cols() && precisions_ == other.precisions_;
 }
 
 void LevelPrior::add_precision(Index level, MatrixSlot block) const {

@@ -9,6 +9,7 @@
 //   optimum; given      fixed precisions, of which each level has one.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "mixed/levels.hpp"
@@ -30,7 +31,10 @@ class LevelPrior {
   // Level l's precision is precision(l) * tightness(l).
   const double* precision(Index level) const { return &precisions_(0, choice(level)); }
   double tightness(Index level) const { return scales_.size() ? 1 / scales_[level] : 1; }
-  double log_determinant(Index n_levels) const;  // of all the levels' precisions
+  double log_determinant(Index level) const {  // of that precision
+    return log_determinants_[choice(level)] + (scales_.size() ? width_ * std::log(tightness(level)) : 0);
+  }
+  bool has_precisions_of(const LevelPrior& other) const;
   void add_precision(Index level, MatrixSlot block) const;
 
   // One parameter's derivative of Sigma is the sum, over its directions, of a b' + b a'.

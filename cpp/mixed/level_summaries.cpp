@@ -7,7 +7,7 @@ namespace groupmtl {
 // Given the rest, u is N(D^-1 Z' r, D^-1) with D = information + P. So the posterior covariance of u is
 // D^-1 + H, where H = D^-1 doubt D^-1. The rows' variances mix that of r with that of u; the traces part
 // them.
-LevelSummaries summarise(const Evidence& evidence, Index factor) {
+LevelSummaries summarise(const Evidence& evidence, Index factor, Vector& deviances) {
   const Design& design = evidence.design();
   const Posterior& posterior = evidence.posterior();
   const LevelPrior& prior = evidence.priors().levels[factor];
@@ -21,6 +21,7 @@ LevelSummaries summarise(const Evidence& evidence, Index factor) {
     out.squares[design.levels->codes[factor][i]] +=
         evidence.gain() * posterior.products.precisions[i] * (residual * residual + variances[i]);
   }
+  deviances.resize(n_levels);
   for_runs(n_levels, 8.0 * n_levels * q * q * q, [&](Index, Index first, Index last) {
     Matrix precision(q, q), whole(q, q), root(q, q), inverse(q, q), rest(q, q), half(q, q);
     for (Index level = first; level < last; ++level) {
@@ -28,15 +29,16 @@ LevelSummaries summarise(const Evidence& evidence, Index factor) {
       precision.setZero();
       prior.add_precision(level, precision);
       root = whole = precision + information;
-      invert_root(root);
+      deviances[level] = invert_root(root) - prior.log_determinant(level);
       multiply_blocks(inverse, transposed(root), root);
       posterior.level_covariance(factor, level, rest);
       rest -= inverse;
       multiply_blocks(half, whole, rest);
       multiply_blocks(block_of(out.doubt, level, q), half, whole);
       multiply_blocks(out.pull.col(level), precision, out.fitted.col(level));
-      out.squares[level] +=
-          (precision + whole).cwiseProduct(rest).sum() - information.cwiseProduct(inverse).sum();
+      out.squares[level] += precision.cwiseProduct(rest).sum() - information.cwiseProduct(inverse).sum();
+      deviances[level] += out.squares[level] + out.pull.col(level).dot(out.fitted.col(level));
+      out.squares[level] += whole.cwiseProduct(rest).sum();
     }
   });
   return out;

@@ -17,7 +17,8 @@ struct LevelSummaries {
   Vector squares;
 };
 
-LevelSummaries summarise(const Evidence& evidence, Index factor);
+// Also gives each level's expected quadratic form plus log determinant under the prior that it has now.
+LevelSummaries summarise(const Evidence& evidence, Index factor, Vector& deviances);
 
 // Each level's likelihood under N(centre, ratio * units[level] * root root') at every ratio, from one
 // eigendecomposition: its expected quadratic form, and its log determinant. Results are ratios x levels.

@@ -95,9 +95,9 @@ void Posterior::infer(double gain, const std::vector<LevelPrior>& priors, const 
   double cost = squared_error + shared_precisions.dot(shared.cwiseAbs2());
   for (Index k = 0; k < design_.n_factors(); ++k) {
     const Index q = design_.width(k);
-    volume -= priors[k].log_determinant(design_.levels->sizes[k]);
     for (Index level = 0; level < design_.levels->sizes[k]; ++level) {
       const double* u = &deviations[design_.start(k, level)];
+      volume -= priors[k].log_determinant(level);
       cost += priors[k].tightness(level) * bilinear(u, q, priors[k].precision(level), u, q);
     }
   }

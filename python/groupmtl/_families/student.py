@@ -69,7 +69,7 @@ class Student(Family):
         sizes = np.abs(target - margins)
         if not sizes.any():
             return self
-        unit = _median_size(sizes, weight)
+        unit = median_size(sizes, weight)
         wild = sizes > _FARTHEST * unit
         if weight @ wild <= _WILD_SHARE * weight.sum():
             weight = weight * ~wild
@@ -89,7 +89,7 @@ class Student(Family):
                 (freedom(log_width) + 1) * shares @ (squares / (squares + np.exp(2 * log_width))) - 1
             )
 
-        floor = _NARROWEST * max(_median_size(np.abs(target), weight) / unit, 1.0)
+        floor = _NARROWEST * max(median_size(np.abs(target), weight) / unit, 1.0)
         best = _root(slope, np.log(floor), np.log(max(floor, _FARTHEST * _MOST)))
         return Student(freedom(best), float(unit * np.exp(best) / np.sqrt(freedom(best))))
 
@@ -132,7 +132,7 @@ def weighted_median(values: Floats, weight: Floats | None) -> float:
     return float(values[order[np.searchsorted(below, below[-1] / 2)]])
 
 
-def _median_size(sizes: Floats, weight: Floats) -> float:
+def median_size(sizes: Floats, weight: Floats) -> float:
     """Of those that are not zero."""
     return weighted_median(sizes[sizes > 0], weight[sizes > 0]) if sizes.any() else 0.0
 

@@ -1,10 +1,13 @@
 """lme4's model: flat population effects, one unstructured covariance for each factor, and one noise."""
 
+import warnings
+
 import numpy as np
 
 from groupmtl._fitted import TaskPrior
 from groupmtl._hierarchy.columns import Columns
 from groupmtl._hierarchy.engine import NO_SCALES, NOISE, Engine, Hyperprior, plan_levels
+from groupmtl._hierarchy.memory import check_memory
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import Likelihood, SolveLimits, Structure, fitted_family, variance_slopes
 from groupmtl._support.native import core
@@ -15,6 +18,8 @@ from groupmtl._support.typing import Ints
 _MOST_FLOPS = 5e10
 # A variance is held above this share of the noise over the rows, where it costs half as much log likelihood.
 _LEAST_SHARE = 1e-4
+# Of a standardised effect, on a link's scale. Five informative rows already give less.
+_ENDLESS_ERROR = 3.0
 
 
 def learn_classically(
@@ -24,6 +29,7 @@ def learn_classically(
     basis, likelihood = columns.flat_basis(shared), Likelihood(rows)
     by_factor = [np.append(columns.intercept, columns.without_first_levels(slopes)) for slopes in varying]
     widths = [len(each) for each in by_factor]
+    check_memory(len(rows.target), rows.sizes, widths, len(basis.precisions))
     treatment = "integrated" if rows.family.is_quadratic else "maximised"
     features = [rows.features[:, each] for each in by_factor]
     engine = Engine(
@@ -33,9 +39,7 @@ def learn_classically(
 
     # The log variances of a diagonal prior cross orders of magnitude in a few steps.
     least = np.log(_LEAST_SHARE * likelihood.unit / rows.weight.sum())
-    is_idle = np.concatenate(
-        [~z.any(axis=0) | (size == 1) for z, size in zip(features, rows.sizes, strict=True)]
-    )
+    is_idle = np.concatenate([~z.any(axis=0) | rows.cannot_vary(at) for at, z in enumerate(features)])
     guesses = [[likelihood.between / len(widths), *[0.2 * likelihood.unit / q] * (q - 1)] for q in widths]
     ends = 2 + np.cumsum([0, *widths])
     priors = [
@@ -65,6 +69,12 @@ def learn_classically(
         engine.learn(priors, *fixed, start, Hyperprior.flat(lower, upper), limits.tol / 10, limits.max_iter)
     )
 
+    if not rows.family.has_units and np.abs(engine.native.shared()[1]).max(initial=0.0) > _ENDLESS_ERROR:
+        warnings.warn(
+            "Some columns part the classes, or the zero counts from the others, so their effects have no "
+            "finite maximum likelihood estimate. prior='learned' keeps them finite.",
+            stacklevel=6,
+        )
     is_free = (lower < solved.parameters) & (solved.parameters < upper)
     curvature = (
         solved.information * is_free * is_free[:, None] if solved.information.size else np.zeros((2, 2))

@@ -53,6 +53,7 @@ class SharedBasis:
     transform: Floats
     precisions: Floats  # where they are fixed; zero is flat
     ties: Ties
+    is_redundant: bool = False  # whether the prior alone tells some of them apart
 
 
 def text_levels(schema: Schema) -> Ints:
@@ -95,6 +96,10 @@ class Columns:
             expected = np.maximum(np.square(multipliers.min() / multipliers), 1e-10)
         return Ties(of_column, labels, np.zeros_like(labels), np.log(total * expected / expected.sum()))
 
+    def summed_by_variance(self, slopes: Ints, values: Floats) -> Floats:
+        """Each column of `values`, which go by slope, as the sum over the slopes that share its variance."""
+        return values @ (self._labels[slopes] == self._labels[slopes, None])
+
     def sizes_differ(self) -> bool:
         """Whether there are enough slopes, and their features' spreads far enough apart, to tell the two
         apart."""
@@ -129,6 +134,8 @@ class Columns:
                 of_column=np.append(ties.of_column, np.full(len(fixed), -1)),
                 kinds=np.where(self._is_listed[ties.labels], 1 + ties.labels, 0),
             ),
+            is_redundant=len(self._independent(slopes[is_flat])) + len(shrunk)
+            > len(self._independent(slopes)),
         )
 
     def null_space(self) -> Floats:
@@ -163,7 +170,12 @@ class Columns:
         kept = values > _COLLINEAR * values.max(initial=0.0)
         transform = np.zeros((len(self.gram), np.count_nonzero(kept)))
         transform[slopes] = vectors[:, kept] / np.sqrt(values[kept])
-        return transform
+        # Where tasks differ by far more than the noise, a mixture of columns that are determined well and
+        # badly would lose the latter's digits. So the basis is triangular, with those that are constant in
+        # tasks first.
+        order = self._independent(slopes)
+        order = order[np.argsort(self.varies_within_tasks[order], kind="stable")]
+        return transform @ np.linalg.qr(transform.T @ self.gram[:, order], mode="complete")[0]
 
     def _weakly_bound(self, basis: Floats) -> tuple[Floats, Floats]:
         """Another orthonormal basis of that span, and its prior precisions.

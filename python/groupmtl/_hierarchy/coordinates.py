@@ -8,6 +8,7 @@ import numpy as np
 
 from groupmtl._data import Dataset, RowData
 from groupmtl._data.problem import ModelSpace, Setting
+from groupmtl._families.student import median_size
 from groupmtl._hierarchy.rows import Rows, roots_as_rows
 from groupmtl._support.typing import Floats
 
@@ -110,12 +111,6 @@ def _spread_of_margins(data: Dataset, space: ModelSpace) -> float:
         return float(np.sqrt(max(data.task_losses(constant).sum(), 0.0) / data.task_rows.sum()))
     if not data.family.has_units:
         return 1.0
-    # The target is measured from its median. More than half of it may lie there.
     assert isinstance(data, RowData)
-    gaps, weight = np.abs(data.target), np.ones(len(data.target)) if data.weight is None else data.weight
-    return _SD_PER_MAD * weighted_median(gaps, weight) or weighted_median(gaps, weight * (gaps > 0))
-
-
-def weighted_median(values: Floats, weights: Floats) -> float:
-    order = np.argsort(values)
-    return float(values[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]])
+    weight = np.ones(len(data.target)) if data.weight is None else data.weight
+    return _SD_PER_MAD * median_size(np.abs(data.target), weight)  # the target is measured from its median

@@ -81,6 +81,8 @@ class Engine:
     ) -> None:
         """`margins`, without the offsets, are where the sites start."""
         self.rows, self.treatment, self.n_shared = rows, treatment, shared.shape[1]
+        self.relative_noise, self.has_own_tasks = np.ones(rows.sizes[0]), False
+        self.solved: Solved  # the last solve
         family = rows.family
         sites = "mode" if at_mode else "propagation"
         if family.has_units:
@@ -103,7 +105,8 @@ class Engine:
         max_iter: int,
     ) -> Solved:
         shared = shared_variances, shared_precisions, self.treatment
-        return Solved(**self.native.learn(priors, *shared, start, *hyperprior, tol, max_iter))
+        self.solved = Solved(**self.native.learn(priors, *shared, start, *hyperprior, tol, max_iter))
+        return self.solved
 
     def infer(
         self, priors: list[core.LevelPrior], shared_precisions: Floats, noise: float, tol: float
@@ -117,11 +120,13 @@ class Engine:
 
     def set_tasks(self, relative_noise: Floats, prior_margins: Floats | float = 0.0) -> None:
         """Gives each task its own noise, and each row the margin that its task's prior is centred on."""
-        rows = self.rows
+        rows, self.relative_noise, self.has_own_tasks = self.rows, relative_noise, True
         self.native.set_rows(rows.offset + prior_margins, rows.precision / relative_noise[rows.codes[0]])
 
-    def task_summaries(self) -> Summaries:
-        return Summaries(*self.native.summaries(0))
+    def task_summaries(self) -> tuple[Summaries, Floats]:
+        """With each task's deviance under its present prior."""
+        *summaries, deviances = self.native.summaries(0)
+        return Summaries(*summaries), deviances
 
 
 def _task_medians(rows: Rows) -> Floats:

@@ -1,19 +1,19 @@
-"""Builds the prior piece by piece, from one variance for each factor to groups of tasks, as the evidence
-allows."""
+"""Builds the learned prior: chooses the slopes that vary by task, has it refined, and weighs the stages."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import softmax
 
-from groupmtl._fitted import ScalePrior, TaskPrior
+from groupmtl._fitted import TaskPrior
 from groupmtl._hierarchy.columns import Columns, SharedBasis, Ties
 from groupmtl._hierarchy.engine import NOISE, Engine, plan_levels
+from groupmtl._hierarchy.memory import check_memory
+from groupmtl._hierarchy.refining import refine
 from groupmtl._hierarchy.rows import Rows
-from groupmtl._hierarchy.structure import Likelihood, SolveLimits, Structure, fitted_family, variance_slopes
-from groupmtl._hierarchy.task_groups import SMALLEST_GROUP, find_groups
-from groupmtl._hierarchy.task_scales import TaskLikelihoods, learn_scales
+from groupmtl._hierarchy.structure import Likelihood, SolveLimits, Structure, fitted_family
 from groupmtl._hierarchy.variances import WORTHWHILE, Variances
-from groupmtl._support.typing import Ints
+from groupmtl._support.typing import Floats, Ints
 
 # With one factor, the prior is learned from a sample that has this many tasks and rows. Its variances are
 # then known to a few percent, and more would hardly change a prediction. The posterior uses all the rows.
@@ -24,13 +24,15 @@ _MOST_FLOPS_OF_TWO, _MOST_FLOPS = 5e8, 5e9
 # At their anchors, a factor's intercepts and its slopes together each explain an eighth of the variance.
 _EXPECTED_SHARE = np.exp(-2.0)
 # Slopes stay unless the evidence is against them. A small variance costs about this much where there is none.
-_BENEFIT_OF_DOUBT = 0.5
+_BENEFIT_OF_DOUBT = 1.0
 # One slope is dropped if it adds no likelihood and a task's rows resolve less than this share of it.
 _NEGLIGIBLE = 0.05
-# Sites are fitted to one prior. They speak for others only where a task's rows pin its margins down.
-_ROWS_FOR_SITES = 15
-_FEWEST_TASKS = 3  # of which one can be told to be unusual
 _NO_VARIANCE = 1e-10
+# Up to this many tasks × slopes³ a step takes some milliseconds, and every slope is tried. Beyond it a slope
+# needs this score, unless the slopes' mean score is above the second figure.
+_CHEAP_BLOCKS, _SIGN_OF_ONE, _SIGN_OF_ALL = 2e6, 1.0, 1.0
+_HOTTEST = 20.0  # so that with many rows the evidence prevails
+_LEAST_WEIGHT = 0.01  # for which a solve is not worth its time
 
 
 @dataclass(frozen=True)
@@ -47,34 +49,40 @@ class _Candidate:
     basis: SharedBasis
     columns: list[Ints]
     standardize: bool
+    narrower: "_Candidate | None"  # the same without slopes by task, if that was tried
 
 
 def learn(
     rows: Rows, columns: Columns, choices: Choices, limits: SolveLimits
 ) -> tuple[Structure, Engine | None]:
     """With the engine, if that has all the rows."""
-    sample = _sample(rows)
-    learner = _Learner(sample, columns, choices, limits)
+    learner = _Learner(rows, columns, choices, limits)
     best = learner.choose_columns()
-    task_prior = _refine(best.variances, limits)
-    variances = best.variances
-    structure = Structure(
-        family=fitted_family(rows.family, variances.solved),
-        basis=replace(best.basis, precisions=variances.shared_precisions),
-        treatment="integrated",
-        columns=best.columns,
-        roots=variances.solved.roots,
-        vanishing=[0 * root for root in variances.solved.roots],
-        noise=variances.noise,
-        noise_freedom=2 * float(variances.curvature[NOISE, NOISE]),
-        task_prior=task_prior[0],
-        variance_slopes=task_prior[1],
-        evidence_correction=variances.evidence_correction(),
-        history=np.array(variances.history),
-        standardize=best.standardize,
-        most_flops=learner.most_flops,
+    engine, stages = best.variances.engine, [best, *filter(None, [best.narrower])]
+    evidence, plainer = (
+        [each.variances.log_evidence() for each in stages],
+        [learner.structure(each) for each in stages],
     )
-    return structure, variances.engine if sample is rows else None
+    prior, gain, slopes = refine(best.variances, limits)
+    richest = replace(learner.structure(best), task_prior=prior, variance_slopes=slopes)
+    weights = _tempered([evidence[0] + gain, *evidence], engine.rows.weight.sum())[1:]
+    weights[0] *= gain > 0  # otherwise it is the richest itself
+    richest = replace(richest, plainer=tuple(pair for pair in zip(weights, plainer, strict=True) if pair[0]))
+    return richest, engine if engine.rows is rows else None
+
+
+def _tempered(evidence: list[float], n_rows: float) -> Floats:
+    """The weights of some priors in the average of their posteriors.
+
+    No linear model of real data is true, and between wrong models a difference in log evidence has a standard
+    error that grows as the root of the rows (Vuong). So the evidence is tempered by that much, and a plainer
+    prior keeps a say unless it is clearly beaten.
+    """
+    weights = softmax(np.array(evidence) / np.clip(np.sqrt(n_rows) / 2, 1.0, _HOTTEST))
+    weights = np.maximum(
+        weights - _LEAST_WEIGHT, 0.0
+    )  # subtracted, so that the fit is continuous in the data
+    return weights / weights.sum()
 
 
 def _sample(rows: Rows) -> Rows:
@@ -87,58 +95,119 @@ def _sample(rows: Rows) -> Rows:
 
 class _Learner:
     def __init__(self, rows: Rows, columns: Columns, choices: Choices, limits: SolveLimits) -> None:
+        self._n_rows, self._sizes, rows = len(rows.target), rows.sizes, _sample(rows)
         self._rows, self._columns, self._choices, self._limits = rows, columns, choices, limits
         self._likelihood = Likelihood(rows)
-        self.most_flops = _MOST_FLOPS_OF_TWO if len(rows.sizes) == 2 else _MOST_FLOPS
-        self._levels = plan_levels(rows, [1 + len(each) for each in choices.varying], self.most_flops)
-        self._bases: dict[bool, SharedBasis] = {}
+        self._most_flops = _MOST_FLOPS_OF_TWO if len(rows.sizes) == 2 else _MOST_FLOPS
+        self._levels = plan_levels(rows, [1 + len(each) for each in choices.varying], self._most_flops)
+
+    def structure(self, candidate: _Candidate) -> Structure:
+        """As it stands, with one prior for all the tasks."""
+        variances, rows = candidate.variances, self._rows
+        roots, n_shared = variances.solved.roots, len(candidate.basis.precisions)
+        return Structure(
+            family=fitted_family(rows.family, variances.solved),
+            basis=replace(candidate.basis, precisions=variances.shared_precisions),
+            treatment="integrated",
+            columns=candidate.columns,
+            roots=roots,
+            vanishing=[0 * root for root in roots],
+            noise=variances.noise,
+            noise_freedom=2 * float(variances.curvature[NOISE, NOISE]),
+            task_prior=TaskPrior.plain(roots[0], variances.noise if rows.learns_task_noise else 1.0),
+            variance_slopes=np.empty((0, n_shared, n_shared)),
+            evidence_correction=variances.evidence_correction(),
+            history=np.array(variances.history),
+            standardize=candidate.standardize,
+            most_flops=self._most_flops,
+        )
 
     def choose_columns(self) -> _Candidate:
-        slopes, standardize = self._choices.varying[0], self._choices.standardize is not False
-        plain = self._fit(slopes[:0] if self._choices.prunes else slopes, standardize, None)
-        best = self._fit(slopes, standardize, plain) if self._choices.prunes and len(slopes) else plain
-        if self._choices.standardize is None and self._columns.sizes_differ():
-            rival = self._fit(slopes, False, plain, best.variances.log_evidence())
-            best = (
-                rival if rival.variances.log_evidence() > best.variances.log_evidence() + WORTHWHILE else best
-            )
-        if best is plain or not self._choices.prunes:
+        if self._choices.standardize is not None:
+            return self._choose_columns(self._choices.standardize)
+        best = self._choose_columns(True)
+        if not self._columns.sizes_differ():
             return best
-        if best.standardize == plain.standardize and (
-            best.variances.log_evidence() < plain.variances.log_evidence() - _BENEFIT_OF_DOUBT
-        ):
-            return plain
-        gains, shares = (each[1:] for each in best.variances.gains(0))
-        kept = (gains > 0) | (shares > _NEGLIGIBLE)
-        return best if kept.all() else self._fit(slopes[kept], best.standardize, best)
+        per_unit = [self._ties(each[1:], False) for each in best.columns]
+        if best.variances.gain_from(self._basis(False).ties, per_unit) < WORTHWHILE:
+            return best
+        rival = self._choose_columns(False)
+        return rival if rival.variances.log_evidence() > best.variances.log_evidence() + WORTHWHILE else best
 
-    def _fit(
-        self, slopes: Ints, standardize: bool, earlier: _Candidate | None, to_beat: float = -np.inf
-    ) -> _Candidate:
-        rows, columns, likelihood = self._rows, self._columns, self._likelihood
-        if standardize not in self._bases:
-            self._bases[standardize] = columns.learned_basis(
-                self._choices.shared, standardize, likelihood.unit
-            )
-        basis, varying = self._bases[standardize], [slopes, *self._choices.varying[1:]]
-        by_factor = [np.append(columns.intercept, each) for each in varying]
+    def _choose_columns(self, standardize: bool) -> _Candidate:
+        slopes = self._choices.varying[0]
+        if not (self._choices.prunes and len(slopes)):
+            return self._fit(slopes, standardize, None)
+        plain = self._fit(slopes[:0], standardize, None)
+        slopes = self._screen(slopes, plain.variances)
+        if not len(slopes):
+            return plain
+        wide = self._fit(slopes, standardize, plain)
+        if wide.variances.log_evidence() < plain.variances.log_evidence() - _BENEFIT_OF_DOUBT:
+            return plain
+        gains, shares = (each[1:] for each in wide.variances.gains(0))
+        kept = (gains > 0) | (shares > _NEGLIGIBLE)
+        return wide if kept.all() else self._fit(slopes[kept], standardize, wide)
+
+    def _screen(self, slopes: Ints, plain: Variances) -> Ints:
+        """Where blocks of all the slopes would be costly, those that pass a score test against intercepts
+        alone.
+
+        Task t's residuals pull on a slope with g, whose variance is i if the slope does not vary. The score
+        is the sum of g² - i, in units of its spread between tasks, which allows for tasks that differ in
+        noise.
+        """
+        rows, native = self._rows, plain.engine.native
+        if rows.sizes[0] * len(slopes) ** 3 <= _CHEAP_BLOCKS:
+            return slopes
+        precisions, targets, _ = native.sites()
+        x, ones = rows.features[:, slopes], rows.features[:, -1]
+        weighted = precisions[:, None] * x
+        pulls = rows.totals((targets - native.margins())[:, None] * weighted)
+        absorbed = rows.totals(precisions * ones**2) + plain.solved.roots[0][0, 0] ** -2
+        information = (
+            rows.totals(weighted * x) - np.square(rows.totals(weighted * ones[:, None])) / absorbed[:, None]
+        )
+        # The population's slope and the other factors take their shares of the residuals.
+        spare = rows.weight.sum() - plain.solved.determined[0].sum()
+        information *= 1 - information / np.maximum(information.sum(axis=0), 1e-300)
+        information *= max(1 - sum(each.sum() for each in plain.solved.determined[1:]) / spare, 0.0)
+        excess = self._columns.summed_by_variance(slopes, np.square(pulls) - information)
+        scores = excess.sum(axis=0) / np.maximum(np.linalg.norm(excess, axis=0), 1e-300)
+        # Many weak signs together are a strong one.
+        return slopes if scores.mean() > _SIGN_OF_ALL else slopes[scores > _SIGN_OF_ONE]
+
+    def _basis(self, standardize: bool) -> SharedBasis:
+        return self._columns.learned_basis(self._choices.shared, standardize, self._likelihood.unit)
+
+    def _fit(self, slopes: Ints, standardize: bool, earlier: _Candidate | None) -> _Candidate:
+        rows, likelihood, varying = self._rows, self._likelihood, [slopes, *self._choices.varying[1:]]
+        basis = self._basis(standardize) if earlier is None else earlier.basis
+        by_factor = [np.append(self._columns.intercept, each) for each in varying]
+        check_memory(self._n_rows, self._sizes, [len(each) for each in by_factor], len(basis.precisions))
         margins = None if earlier is None else earlier.variances.engine.native.margins()
         features = [rows.features[:, each] for each in by_factor]
         engine = Engine(rows, self._levels, rows.features @ basis.transform, features, margins=margins)
         factors = [self._ties(each, standardize) for each in varying]
-        variances = Variances(engine, likelihood, basis.ties, basis.precisions, factors, self._limits)
-        for at, size in zip(variances.of_column, rows.sizes, strict=True):
+        variances = Variances(
+            engine,
+            Likelihood(rows, True) if basis.is_redundant else likelihood,
+            basis.ties,
+            basis.precisions,
+            factors,
+            self._limits,
+        )
+        for factor, at in enumerate(variances.of_column):
             variances.values[at[0]] = np.log(likelihood.between / len(factors))
-            if size == 1:  # one level's deviation cannot be told from the population's effect
+            if rows.cannot_vary(factor):
                 variances.hold(
                     at if len(self._choices.shared) else at[:1], np.log(_NO_VARIANCE * likelihood.unit)
                 )
-        if earlier is not None and earlier.standardize == standardize:
+        if earlier is not None:
             variances.start_from(earlier.variances)
         variances.fit()
-        if variances.log_evidence() > to_beat:
-            variances.fit_deviations()
-        return _Candidate(variances, basis, by_factor, standardize)
+        variances.fit_deviations()
+        return _Candidate(variances, basis, by_factor, standardize, earlier and (earlier.narrower or earlier))
 
     def _ties(self, slopes: Ints, standardize: bool) -> Ties:
         """With the intercept first, as a kind of its own."""
@@ -149,54 +218,3 @@ class _Learner:
             np.append(1, ties.kinds),
             np.append(np.log(_EXPECTED_SHARE), ties.anchors),
         )
-
-
-def _refine(variances: Variances, limits: SolveLimits) -> tuple[TaskPrior, np.ndarray]:
-    """From separate variances on to tasks' own scales, to correlations and to groups. Also gives the slopes
-    of the population's covariance."""
-    engine, rows = variances.engine, variances.engine.rows
-    n_tasks, q = np.count_nonzero(rows.counts), len(variances.of_column[0])
-    together, relative_noise = np.zeros(rows.sizes[0], dtype=int), np.ones(rows.sizes[0])
-    can_differ = n_tasks >= _FEWEST_TASKS and (
-        rows.family.has_units or rows.counts.sum() >= _ROWS_FOR_SITES * n_tasks
-    )
-    can_differ &= not (rows.learns_noise and variances.noise < 1e-8 * np.exp(Likelihood(rows).start[NOISE]))
-
-    def as_one_group() -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(np.zeros(q), variances.solved.roots[0])]
-
-    scales = ScalePrior.common(1.0)
-    if can_differ:
-        tasks = TaskLikelihoods.of(engine, variances.noise)
-        scales = learn_scales(tasks, as_one_group(), together, variances.noise)
-    if not scales.is_common:
-        own = tasks.weigh(*as_one_group()[0], scales)
-        relative_noise, variances.task_scales = own.noise / tasks.noise, own.scale
-        engine.set_tasks(relative_noise)
-    variances.fit_deviations(limits.tol)
-    for factor in range(len(rows.sizes)):
-        variances.fit_correlations(factor)
-    slopes = variance_slopes(
-        engine, variances.solved, variances.curvature, variances.shared_precisions, variances.task_scales
-    )
-
-    prior = TaskPrior.plain(variances.solved.roots[0], variances.noise if rows.learns_task_noise else 1.0)
-    # Where a task's rows determine less than one direction, its group cannot be told from its level.
-    can_group = q > 1 and n_tasks >= 2 * SMALLEST_GROUP and variances.solved.determined[0].sum() > n_tasks
-    if not (can_differ and (can_group or variances.is_correlated or not scales.is_common)):
-        return prior, slopes
-    tasks = TaskLikelihoods.of(engine, variances.noise * relative_noise)
-    found = find_groups(tasks, variances, limits) if can_group else None
-    labels = together
-    if found is not None:
-        groups, labels = found
-        shares, centres, roots = (
-            np.array([getattr(each, name) for each in groups]) for name in ("share", "centre", "root")
-        )
-        prior = replace(prior, shares=shares, centres=centres, roots=roots)
-    if found is not None or variances.is_correlated or not scales.is_common:
-        # Scales that were plugged in bias the common level, and correlations and groups explain outliers
-        # away.
-        priors = list(zip(prior.centres, prior.roots, strict=True))
-        prior = replace(prior, scales=learn_scales(tasks, priors, labels, variances.noise))
-    return prior, slopes

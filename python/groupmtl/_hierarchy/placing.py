@@ -47,7 +47,7 @@ def weigh(rows: Rows, component: Component, noise: float) -> OwnScales:
     engine, identity = _engine(rows, component), np.eye(component.root.shape[1])
     noise = float(np.median(component.scales.noises)) if rows.learns_task_noise else noise
     engine.infer([given_prior(identity)], np.ones(engine.n_shared), noise, TOLERANCE)
-    return TaskLikelihoods.of(engine, noise).weigh(np.zeros(len(identity)), identity, component.scales)
+    return TaskLikelihoods.of(engine).weigh(np.zeros(len(identity)), identity, component.scales)
 
 
 def place(rows: Rows, mixtures: list[tuple[float, list[Component]]], noise: float = 1.0) -> Placed:

@@ -1,6 +1,8 @@
 """From a structure and rows to the posterior that a fitted model keeps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -16,7 +18,8 @@ from groupmtl._support.typing import Floats, Ints
 
 @dataclass(frozen=True)
 class OwnPriors:
-    """Each task's own Gaussian prior: the mean and covariance of the groups' priors, weighed by its rows."""
+    """Each task's own Gaussian prior: the mean of the groups' centres and of their covariances, weighed by
+    its rows. The spread between the centres is left out, since those rows would then move the task twice."""
 
     memberships: Floats
     centres: Floats
@@ -38,9 +41,9 @@ class OwnPriors:
         if len(weighed) == 1:
             roots = np.sqrt(scale)[..., None] * prior.roots
         else:
-            gaps = (prior.centres - centres[:, None]) * np.sqrt(memberships)[..., None]
-            within = np.tensordot(memberships * scale, prior.roots @ prior.roots.swapaxes(1, 2), 1)
-            roots = lower_roots(within + gaps.swapaxes(1, 2) @ gaps)
+            roots = lower_roots(
+                np.tensordot(memberships * scale, prior.roots @ prior.roots.swapaxes(1, 2), 1)
+            )
         scale, noise, expected = ((memberships * each).sum(axis=1) for each in (scale, noise, expected))
         return cls(memberships, centres, roots, scale, noise, expected, logsumexp(joint, axis=1))
 
@@ -60,39 +63,78 @@ class Posterior:
 def explain(
     rows: Rows, structure: Structure, null_space: Floats, tol: float, engine: Engine | None = None
 ) -> Posterior:
-    """`engine` is one that has these rows and columns already."""
+    """`engine` is one that has these rows and columns already.
+
+    The means are averaged with those under the plainer priors. The covariances stay the richest prior's, so
+    the result is that prior's exact posterior about other centres.
+    """
+    margins = None if engine is None or rows.family.is_quadratic else engine.native.margins()
+    richest = _explain_by(rows, structure, null_space, tol, engine, None)
+    if not structure.plainer:
+        return richest
+    weights, others = zip(*structure.plainer, strict=True)
+    stages = [richest, *(_explain_by(rows, each, null_space, tol, None, margins) for each in others)]
+
+    def averaged(read: Callable[[Posterior], Any]) -> Floats:
+        mean = (1 - sum(weights)) * read(richest)
+        for weight, stage in zip(weights, stages[1:], strict=True):
+            mean[..., : read(stage).shape[-1]] += weight * read(stage)
+        return mean
+
+    return replace(
+        richest,
+        population=replace(richest.population, mean=averaged(lambda each: each.population.mean)),
+        factors=[
+            replace(own, means=averaged(lambda each, at=at: each.factors[at].means))  # type: ignore[misc]
+            for at, own in enumerate(richest.factors)
+        ],
+        corrections=None if richest.corrections is None else averaged(lambda each: each.corrections),
+    )
+
+
+def _explain_by(
+    rows: Rows,
+    structure: Structure,
+    null_space: Floats,
+    tol: float,
+    engine: Engine | None,
+    margins: Floats | None,
+) -> Posterior:
     rows, basis, prior = replace(rows, family=structure.family), structure.basis, structure.task_prior
     features = [rows.features[:, each] for each in structure.columns]
     priors, n_tasks = [given_prior(root) for root in structure.roots], rows.sizes[0]
-    is_fresh = engine is None
+    # A new engine starts from a population that unusual tasks have swayed, and so needs a second round.
+    n_rounds = 0 if prior.is_plain else 1 + (engine is None)
     if engine is None:
         levels = plan_levels(rows, [len(each) for each in structure.columns], structure.most_flops)
-        engine = Engine(rows, levels, rows.features @ basis.transform, features, structure.treatment)
-    engine.rows = rows
+        engine = Engine(
+            rows, levels, rows.features @ basis.transform, features, structure.treatment, margins=margins
+        )
+        engine.infer(priors, basis.precisions, structure.noise, tol)
+    elif prior.is_plain:
+        engine.rows = rows
+        if engine.has_own_tasks:
+            engine.set_tasks(np.ones(n_tasks))
+        engine.infer(priors, basis.precisions, structure.noise, tol)
+    engine.rows, log_likelihood = rows, engine.solved.log_likelihood
     noise = expected = np.full(n_tasks, structure.noise)
-    centres, memberships, scale, gain = np.zeros((n_tasks, 1)), np.ones((n_tasks, 1)), np.ones(n_tasks), 0.0
-    if not (is_fresh or prior.is_plain):
-        engine.set_tasks(np.ones(n_tasks))
-    solved = engine.infer(priors, basis.precisions, structure.noise, tol)
-
-    # The first round starts from a population that unusual tasks have swayed.
-    for _ in range(0 if prior.is_plain else 2):
-        tasks = TaskLikelihoods.of(engine, noise, centres)
+    centres, memberships, scale = np.zeros((n_tasks, 1)), np.ones((n_tasks, 1)), np.ones(n_tasks)
+    for _ in range(n_rounds):
+        tasks = TaskLikelihoods.of(engine, centres)
         own = OwnPriors.of(
             prior,
             [tasks.weigh(*group, prior.scales) for group in zip(prior.centres, prior.roots, strict=True)],
         )
+        # Priors that were fitted to each task flatter the evidence. Swap them for the integral over the
+        # mixture.
+        log_likelihood = engine.solved.log_likelihood + float((own.log_evidence - tasks.log_evidence).sum())
         centres, memberships, scale = own.centres, own.memberships, own.scale
         if rows.learns_task_noise:
             noise, expected = own.noise, own.expected_noise
+        del tasks
         engine.set_tasks(noise / structure.noise, np.einsum("ij,ij->i", features[0], centres[rows.codes[0]]))
         priors[0] = given_prior(prior.roots[0], scale) if len(prior.shares) == 1 else given_prior(own.roots)
-        solved = engine.infer(priors, basis.precisions, structure.noise, tol)
-    if not prior.is_plain:
-        # Priors that were fitted to each task flatter the evidence. Swap them for the integral over the
-        # mixture.
-        tasks = TaskLikelihoods.of(engine, noise, centres)
-        gain = float(own.log_evidence.sum() - tasks.at_own_priors(centres, np.linalg.inv(own.roots)).sum())
+        engine.infer(priors, basis.precisions, structure.noise, tol)
     engine.native.finish()
 
     # The population is the mean of the prior, so the groups' centres average zero.
@@ -130,7 +172,7 @@ def explain(
         np.append(noise, clipped_mean(noise, rows.counts)),
         np.append(expected, clipped_mean(expected, rows.counts)),
         corrections,
-        solved.log_likelihood + structure.evidence_correction + gain,
+        log_likelihood + structure.evidence_correction,
     )
 
 

@@ -57,6 +57,13 @@ class Rows:
         """Each row's share of the information."""
         return self.weight * self.precision / (self.weight @ self.precision)
 
+    def cannot_vary(self, factor: int) -> bool:
+        """Whether nothing could show the factor's variance. One level's deviation passes for the population's
+        effect, and that of a level with one label only rescales the odds."""
+        return self.sizes[factor] == 1 or (
+            self.family.has_labels and self.totals(self.weight, factor).max() <= 1
+        )
+
     def within_tasks(self, values: Floats) -> Floats:
         """Columns less their tasks' means. Without an intercept they stay as they are."""
         ones = self.features[:, -1:]

@@ -46,6 +46,8 @@ class Structure:
     history: Floats  # of the objective, in the last solve that moved
     standardize: bool
     most_flops: float  # of an exact factorisation
+    # Priors with fewer pieces, whose columns begin this one's, each with its weight in the posterior means.
+    plainer: tuple[tuple[float, "Structure"], ...] = ()
 
 
 class Likelihood:
@@ -58,7 +60,8 @@ class Likelihood:
     # binomial's theta may grow until it is Poisson's for any count.
     _STUDENT_SHAPES, _COUNT_SHAPES = (0.1, 8.0, 60.0), (1e-3, 3.0, 1e7)
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, is_redundant: bool = False) -> None:
+        """With redundant shared columns, rounding errors grow as the inverse of the noise."""
         # The variance within tasks, on which those of the slopes and the noise are expected to scale.
         self.unit, self.between = 1.0, 0.3
         self.start, self.lower, self.upper = np.zeros((3, 2))
@@ -69,7 +72,9 @@ class Likelihood:
             self.between = max(1 - self.unit, 0.1)
         if rows.learns_noise:
             unit = self.unit * float(np.average(rows.precision, weights=rows.weight))
-            least = max(self._LEAST_NOISE_WITHIN, self._LEAST_NOISE / self.unit / 10)
+            least = max(
+                1e-6 if is_redundant else self._LEAST_NOISE_WITHIN, self._LEAST_NOISE / self.unit / 10
+            )
             self.lower[NOISE], self.start[NOISE], self.upper[NOISE] = np.log(
                 unit * np.array([least, 0.7, 1e6])
             )

@@ -6,7 +6,7 @@ as much as everything before it, and most data have no groups, so partitions are
 EM.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,15 @@ class Group:
     share: float
     centre: Floats
     root: Floats  # with the doubt about the centre
+
+
+@dataclass(frozen=True)
+class Grouping:
+    shares: Floats
+    centres: Floats
+    roots: Floats
+    labels: Ints  # each task's likeliest group
+    gain: float  # in log evidence
 
 
 @dataclass(frozen=True)
@@ -74,10 +83,8 @@ class _Quadratics:
         )
 
 
-def find_groups(
-    tasks: TaskLikelihoods, whole: Variances, limits: SolveLimits
-) -> tuple[list[Group], Ints] | None:
-    """The groups and each task's likeliest one, if they are worthwhile."""
+def find_groups(tasks: TaskLikelihoods, whole: Variances, limits: SolveLimits) -> Grouping | None:
+    """None unless it is worthwhile."""
     information, _, fitted, pull, _ = tasks.summaries
     quadratics = _Quadratics(information, pull + (information @ fitted[..., None])[..., 0])
     root = whole.solved.roots[0]
@@ -88,7 +95,8 @@ def find_groups(
     # The comparison is made where neither side is given the correlations of the whole for nothing.
     rows, (axes, sizes, _) = quadratics.as_rows(), np.linalg.svd(root)
     turned, plain = axes * sizes, np.diag(np.linalg.norm(root, axis=1))
-    best, found = _fit_groups(rows, np.zeros_like(labels), plain, turned, limits)[0] + WORTHWHILE, None
+    unsplit = _fit_groups(rows, np.zeros_like(labels), plain, turned, limits)[0]
+    best, found = unsplit + WORTHWHILE, None
     for _ in range(_REASSIGNMENTS):
         evidence, groups = _fit_groups(rows, labels, plain, turned, limits)
         if len(groups) < 2 or -np.inf < evidence < best - _HOPELESS:
@@ -104,8 +112,9 @@ def find_groups(
     groups = found[0]
     if whole.is_correlated:
         evidence, rivals = _fit_groups(rows, found[1], turned, turned, limits)
-        groups = rivals if evidence > best else groups
-    return groups, quadratics.likeliest(groups)
+        best, groups = (evidence, rivals) if evidence > best else (best, groups)
+    shares, centres, roots = map(np.array, zip(*map(astuple, groups), strict=True))
+    return Grouping(shares, centres, roots, quadratics.likeliest(groups), best - unsplit)
 
 
 def _fit_groups(

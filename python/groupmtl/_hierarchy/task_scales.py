@@ -12,8 +12,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import digamma, gammaln
 
-from groupmtl._fitted import ScalePrior
-from groupmtl._hierarchy.engine import Engine, Summaries
+from groupmtl._fitted import ScalePrior, TaskPrior
+from groupmtl._hierarchy.engine import NOISE, Engine, Summaries
 from groupmtl._hierarchy.variances import WORTHWHILE
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats, Ints
@@ -27,6 +27,7 @@ _COMMON_FACTOR_COST = 40.0
 # Centre and log width of the log ratio; log level of the noise, its log degrees of freedom, and the tilt.
 # They keep the prior on the grid and wider than its steps, and the noise's variance finite.
 _BOUNDS = [(-4.0, 4.0), (-1.4, 1.0), (-5.0, 5.0), (1.1, 7.0), (0.0, 1.0)]
+_START = [0.0, -0.5, 0.0, 4.0, 0.5]  # undecided between noise and scale
 
 
 @dataclass(frozen=True)
@@ -46,23 +47,33 @@ class TaskLikelihoods:
     summaries: Summaries
     counts: Floats
     noise: Floats  # at which they were summarised; ones where it is not learned by task
+    log_evidence: Floats  # under the priors at which they were summarised
     learns_noise: bool
 
     @classmethod
-    def of(cls, engine: Engine, noise: Floats | float, centres: Floats | float = 0.0) -> "TaskLikelihoods":
-        """`centres` are those of the tasks' priors, which the engine has in its offsets."""
-        rows, summaries = engine.rows, engine.task_summaries()
-        summaries = summaries._replace(fitted=summaries.fitted + centres)
-        if not rows.family.is_quadratic:
-            summaries.squares[:] -= 2 * rows.totals(engine.native.sites()[2])
-        ones = np.ones(len(rows.counts))
-        return cls(
-            summaries, rows.counts, ones * noise if rows.learns_task_noise else ones, rows.learns_task_noise
-        )
+    def of(cls, engine: Engine, centres: Floats | float = 0.0) -> "TaskLikelihoods":
+        """At the engine's last solve. `centres` are those of the tasks' priors, which it has in its
+        offsets."""
+        rows, (summaries, deviances) = engine.rows, engine.task_summaries()
+        summaries, noise = summaries._replace(fitted=summaries.fitted + centres), np.ones(len(deviances))
+        if rows.learns_task_noise:
+            noise = engine.relative_noise * np.exp(engine.solved.parameters[NOISE])
+        elif not rows.family.is_quadratic:
+            constants = 2 * rows.totals(engine.native.sites()[2])
+            summaries, deviances = (
+                summaries._replace(squares=summaries.squares - constants),
+                deviances - constants,
+            )
+        evidence = -(deviances + rows.counts * np.log(noise)) / 2
+        return cls(summaries, rows.counts, noise, evidence, rows.learns_task_noise)
 
     def take(self, tasks: Ints) -> "TaskLikelihoods":
-        summaries = Summaries(*(each[tasks] for each in self.summaries))
-        return TaskLikelihoods(summaries, self.counts[tasks], self.noise[tasks], self.learns_noise)
+        if len(tasks) == len(self.counts):
+            return self
+        arrays = (each[tasks] for each in (self.counts, self.noise, self.log_evidence))
+        return TaskLikelihoods(
+            Summaries(*(each[tasks] for each in self.summaries)), *arrays, self.learns_noise
+        )  # type: ignore[call-arg]
 
     def profiles(self, centre: Floats, root: Floats, ratios: Floats) -> tuple[Floats, Floats]:
         """By task and ratio of scale to noise: the expected quadratic form at unit noise, and the log
@@ -85,18 +96,6 @@ class TaskLikelihoods:
             expected = (shares * squares / (scales.freedom + counts - 2)).sum(axis=1)
         return OwnScales(evidence, noise, noise * np.exp(shares @ np.log(scales.ratios)), expected)
 
-    def at_own_priors(self, centres: Floats, whiteners: Floats) -> Floats:
-        """The log evidence of each task as it was summarised, under N(centre, inverse of whitener'
-        whitener)."""
-        information, doubt, fitted, _, squares = self.summaries
-        whole = information + whiteners.swapaxes(-1, -2) @ whiteners
-        gaps = (whiteners @ (fitted - centres)[..., None])[..., 0]
-        quadratics = (
-            squares + np.square(gaps).sum(axis=1) - np.einsum("tii->t", np.linalg.solve(whole, doubt))
-        )
-        volume = np.linalg.slogdet(whole)[1] - 2 * np.linalg.slogdet(whiteners)[1]
-        return -0.5 * (quadratics + volume + self.counts * np.log(self.noise))
-
 
 def _log_joint(scales: ScalePrior, counts: Floats, quadratics: Floats, log_determinants: Floats) -> Floats:
     """The log probability of each task's targets together with each ratio."""
@@ -110,16 +109,18 @@ def _log_joint(scales: ScalePrior, counts: Floats, quadratics: Floats, log_deter
 
 
 def learn_scales(
-    tasks: TaskLikelihoods, priors: list[tuple[Floats, Floats]], labels: Ints, noise: float
-) -> ScalePrior:
-    """The prior of highest evidence; the common noise and scale unless the gain is worthwhile. Task t has the
-    centre and root `priors[labels[t]]`."""
+    tasks: TaskLikelihoods, groups: TaskPrior, labels: Ints, noise: float
+) -> tuple[ScalePrior, float]:
+    """The prior of highest evidence and its gain; the common noise and scale, and zero, unless that is
+    worthwhile. `labels` are the tasks' groups."""
     noise = noise if tasks.learns_noise else 1.0
     common, ratios, counts = ScalePrior.common(noise), np.exp(_GRID) / noise, tasks.counts[:, None]
     quadratics, log_determinants = np.empty((2, len(counts), len(_GRID)))
     for label in np.unique(labels):
         members = np.flatnonzero(labels == label)
-        quadratics[members], log_determinants[members] = tasks.take(members).profiles(*priors[label], ratios)
+        quadratics[members], log_determinants[members] = tasks.take(members).profiles(
+            groups.centres[label], groups.roots[label], ratios
+        )
     middle = [len(_GRID) // 2]
     baseline = _log_joint(common, counts, quadratics[:, middle], log_determinants[:, middle]).sum()
     # Tasks have few distinct sizes, and the special functions depend on those alone.
@@ -159,14 +160,10 @@ def learn_scales(
         gradient[:2] = pull.sum() / width, pull @ z
         return baseline - gain, -gradient
 
-    best = min(
-        (
-            minimize(loss, [0, 0, 0, 5, tilt], jac=True, method="L-BFGS-B", bounds=_BOUNDS, tol=1e-3)
-            for tilt in ((1, 0) if tasks.learns_noise else (0,))
-        ),
-        key=lambda result: result.fun,
+    best = minimize(
+        loss, _START, jac=True, method="L-BFGS-B", bounds=_BOUNDS, options={"ftol": 1e-3, "gtol": 0.1}
     )
-    return prior_at(best.x) if -best.fun > WORTHWHILE else common
+    return (prior_at(best.x), -best.fun) if -best.fun > WORTHWHILE else (common, 0.0)
 
 
 def _mix(log_joint: Floats) -> tuple[Floats, Floats]:

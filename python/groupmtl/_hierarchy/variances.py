@@ -96,6 +96,11 @@ class Variances:
     def is_correlated(self) -> bool:
         return bool(self._correlation_spreads.any())
 
+    @property
+    def fits_exactly(self) -> bool:
+        """Whether the noise is all but gone, so that rounding errors are what is left of it."""
+        return bool(self._lower[NOISE] < self._upper[NOISE] and self.values[NOISE] < self._lower[NOISE] + 3)
+
     def start_from(self, other: "Variances") -> None:
         known = dict(zip(other._labels, other.values, strict=False))
         self.values[: self._size] = [
@@ -139,27 +144,53 @@ class Variances:
 
     def fit_deviations(self, tol: float = ROUGH) -> None:
         """Sets the spread within each kind by the evidence of a Gaussian approximation, and fits again."""
-        squares = np.square(_DEVIATION_SPREADS)[:, None]
+        # A kind that lies orders of magnitude from its anchor, as where one term dwarfs the others, takes it
+        # along.
+        gaps = np.bincount(self._kinds, self.values[: self._size] - self._anchors) / np.bincount(self._kinds)
+        self._anchors = (
+            self._anchors + (gaps - np.clip(gaps, -2 * _LEVEL_SPREAD, 2 * _LEVEL_SPREAD))[self._kinds]
+        )
         for kind in np.flatnonzero(self._spreads):
-            members = np.flatnonzero(self._kinds == kind)
-            information, gaps = self._fisher[members], self.values[members] - self._anchors[members]
-            pull = self.solved.gradient[members] + information * (gaps - gaps.mean())
-            growth = 1 + squares * information
-            evidence = (squares * np.square(pull) / growth - np.log(growth)).sum(axis=1)
-            evidence -= 2 * np.square(np.log(_DEVIATION_SPREADS))  # spreads near 1 are the usual ones
-            self._spreads[kind] = _DEVIATION_SPREADS[evidence.argmax()]
+            self._spreads[kind] = _DEVIATION_SPREADS[self._foreseen_evidence(kind, self._anchors).argmax()]
         self.fit(tol)
 
-    def fit_correlations(self, factor: int) -> None:
+    def gain_from(self, shared: Ties, factors: list[Ties]) -> float:
+        """About how much log evidence these anchors would add."""
+        anchors = np.concatenate([self._anchors[:2], *(each.anchors for each in (shared, *factors))])
+        return sum(
+            self._foreseen_evidence(kind, anchors).max() - self._foreseen_evidence(kind, self._anchors).max()
+            for kind in np.flatnonzero(self._spreads)
+        )
+
+    def _foreseen_evidence(self, kind: int, anchors: Floats) -> Floats:
+        """For each spread of the deviations, up to a constant. The likelihood of each log variance is taken
+        to be normal, and the kind's level to be at its best."""
+        members, squares = np.flatnonzero(self._kinds == kind), np.square(_DEVIATION_SPREADS)[:, None]
+        information, gaps = self._fisher[members], self.values[members] - anchors[members]
+        gradient, growth = self.solved.gradient[members], 1 + squares * information
+        level = ((gradient + information * gaps) / growth).sum(axis=1) / (
+            (information / growth).sum(axis=1) + _LEVEL_SPREAD**-2
+        )
+        gaps = gaps - level[:, None]
+        twice = (
+            squares * np.square(gradient) - gaps * (2 * gradient + information * gaps)
+        ) / growth - np.log(growth)
+        # Spreads near 1 are the usual ones.
+        return (twice.sum(axis=1) - np.square(level / _LEVEL_SPREAD)) / 2 - np.square(
+            np.log(_DEVIATION_SPREADS)
+        )
+
+    def fit_correlations(self, factor: int) -> float:
         """Doubles the spread of the correlations' prior while the evidence rises, and keeps it if the gain is
         worthwhile.
 
         The variances are held meanwhile. Their estimates are valid whatever the correlations, whereas at the
-        joint mode they swell to fit the noise in q² entries. Only overwhelming evidence frees them.
+        joint mode they swell to fit the noise in q² entries. They are freed once the gain exceeds what q idle
+        parameters would add.
         """
         q, at = len(self.of_column[factor]), slice(*self._correlations[factor : factor + 2])
         if q < 2:
-            return
+            return 0.0
         held = Hyperprior.flat(self.values[: self._size], self.values[: self._size])
         ladder, alone = 0.5 / np.sqrt(q) * 2.0 ** np.arange(6), np.eye(len(self.of_column))[factor]
         kept = self.values, self.solved, self.history, 0.0, 0.0
@@ -181,7 +212,6 @@ class Variances:
             best = self.solved.log_likelihood - cost
             if best > start + WORTHWHILE:
                 kept = self.values, self.solved, self.history, spread, cost
-        is_stale = not np.array_equal(kept[0], self.values)
         (
             self.values,
             self.solved,
@@ -189,10 +219,11 @@ class Variances:
             self._correlation_spreads[factor],
             self._correlation_costs[factor],
         ) = kept
-        if best > start + 2 * q + WORTHWHILE:
+        if best > start + q / 2 + WORTHWHILE:
             self.fit()
-        elif is_stale:
+        else:
             self._solve(held, 0 * alone, ROUGH, max_iter=0)
+        return best - start if best > start + WORTHWHILE else 0.0
 
     def _solve(
         self, hyperprior: Hyperprior, spreads: Floats, tol: float, max_iter: int | None = None

@@ -1,0 +1,69 @@
+"""From separate variances on to tasks' own scales, to correlations and to groups, as the evidence allows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from groupmtl._fitted import TaskPrior
+from groupmtl._hierarchy.structure import SolveLimits, variance_slopes
+from groupmtl._hierarchy.task_groups import SMALLEST_GROUP, find_groups
+from groupmtl._hierarchy.task_scales import TaskLikelihoods, learn_scales
+from groupmtl._hierarchy.variances import Variances
+from groupmtl._support.typing import Floats
+
+_FEWEST_TASKS = 3  # of which one can be told to be unusual
+# Sites are fitted to one prior. They speak for others only where a task's rows pin its margins down.
+_ROWS_FOR_SITES = 15
+# The variances are learned again with each task's noise and scale plugged in. With fewer rows a task than
+# this, those follow the very residuals that the variances are read from, which biases them. It is then done
+# only for a task with this many times the usual noise, which would otherwise decide them.
+_ROWS_FOR_SCALES, _WILD = 5, 100
+# Groups are sought where a task's rows determine this many directions: its level, and part of one more.
+_DIRECTIONS_FOR_GROUPS = 1.25
+
+
+def refine(variances: Variances, limits: SolveLimits) -> tuple[TaskPrior, float, Floats]:
+    """The tasks' prior, about how much log evidence it has gained, and the `variance_slopes`."""
+    engine, rows = variances.engine, variances.engine.rows
+    n_tasks, labels = np.count_nonzero(rows.counts), np.zeros(rows.sizes[0], dtype=int)
+    rows_per_task, gain = rows.counts.sum() / n_tasks, 0.0
+
+    def plain() -> TaskPrior:
+        return TaskPrior.plain(variances.solved.roots[0], variances.noise if rows.learns_task_noise else 1.0)
+
+    can_differ = n_tasks >= _FEWEST_TASKS and not variances.fits_exactly
+    can_differ &= rows.family.has_units or rows_per_task >= _ROWS_FOR_SITES
+    if can_differ:
+        tasks, prior = TaskLikelihoods.of(engine), plain()
+        scales, gain = learn_scales(tasks, prior, labels, variances.noise)
+    if gain:
+        own = tasks.weigh(prior.centres[0], prior.roots[0], scales)
+        if rows_per_task >= _ROWS_FOR_SCALES or own.noise.max() > _WILD * np.median(own.noise):
+            variances.task_scales = own.scale
+            engine.set_tasks(own.noise / tasks.noise)
+    variances.fit_deviations(limits.tol)
+    structural_gain, *_ = [variances.fit_correlations(factor) for factor in range(len(rows.sizes))]
+    slopes = variance_slopes(
+        engine, variances.solved, variances.curvature, variances.shared_precisions, variances.task_scales
+    )
+    prior = plain()
+    if not can_differ:
+        return prior, structural_gain, slopes
+
+    can_group = (
+        n_tasks >= 2 * SMALLEST_GROUP
+        and variances.solved.determined[0].sum() > _DIRECTIONS_FOR_GROUPS * n_tasks
+    )
+    if can_group or structural_gain or engine.has_own_tasks:
+        tasks = TaskLikelihoods.of(engine)
+    if can_group and (found := find_groups(tasks, variances, limits)):
+        prior, labels = (
+            replace(prior, shares=found.shares, centres=found.centres, roots=found.roots),
+            found.labels,
+        )
+        structural_gain += found.gain
+    if structural_gain or engine.has_own_tasks:
+        # Scales that were plugged in bias the common level, and correlations and groups explain outliers
+        # away.
+        scales = learn_scales(tasks, prior, labels, variances.noise)[0]
+    return prior if scales.is_common else replace(prior, scales=scales), gain + structural_gain, slopes
