@@ -234,7 +234,7 @@ def _set_rows(c):
 
 
 def _level_profiles(c):
-    summaries = c.evidence().summaries(0)
+    summaries = c.evidence().summaries(0)[:5]
     q = summaries[2].shape[1]
     root = np.tril(c.positive(q, q))
     prior = c.normal(q), root, np.linalg.inv(root), c.positive(c.size()), c.positive(c.T)

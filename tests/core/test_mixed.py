@@ -209,7 +209,7 @@ def test_a_levels_profile_is_its_likelihood_under_another_prior():
     design.weights[:] = 1.0
     centre, root, ratios = np.array([0.5, -1, 0]), np.tril(np.ones((3, 3))), np.array([0.1, 3.0])
     prior = centre, root, np.linalg.inv(root), ratios, design.scales[0]
-    quadratics, log_determinants = core.level_profiles(*design.solve()[0].summaries(0), *prior)
+    quadratics, log_determinants = core.level_profiles(*design.solve()[0].summaries(0)[:5], *prior)
     sizes = np.sqrt(design.precisions / np.exp(design.parameters[0]))
     for level, at in np.ndindex(quadratics.shape):
         own = design.codes[0] == level
