@@ -90,7 +90,12 @@ def population_effects(fitted: Fitted, level: float) -> Table:
     check_level(level)
     sources, names = fitted.schema.sources, table_names(fitted.schema.coef_names)
     first = np.searchsorted(sources.column, sources.column)
-    is_level = sources.kind == "level"
+    is_level, term = sources.kind == "level", mixed_tasks(fitted)
+    has_rows = (term.units[:-1] != 0) | (term.center != 0)
+    for column in np.unique(sources.column[is_level]):
+        # A level whose rows all had no weight would leave every difference unknown.
+        own = sources.column == column
+        first[own] += has_rows[own].argmax()
     is_reference = is_level & (first == np.arange(len(first)))
     weights = np.eye(len(names))
     weights[-1, :-1] = is_reference
@@ -131,7 +136,7 @@ def _weights_by_coefficient(weights: Any, names: np.ndarray) -> Floats:
         )
     vector = np.zeros(len(names))
     for name, weight in weights.items():
-        places = np.flatnonzero(names == name) if isinstance(name, str) else []
+        places = np.flatnonzero(isinstance(name, str) and names == name)
         if not len(places):
             raise ValueError(f"There is no coefficient {name!r}. The names are {listing(names, MOST_NAMES)}.")
         if len(places) > 1:

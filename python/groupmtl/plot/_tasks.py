@@ -1,0 +1,120 @@
+"""All tasks side by side."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from groupmtl._estimator.report import INTERCEPT, table_names
+from groupmtl._support.typing import Ints
+from groupmtl.plot._drawing import (
+    AS_TEXT,
+    BLUE,
+    MAX_LABELS,
+    RED,
+    colour_limit,
+    find_class,
+    name_ticks,
+    new_axes,
+)
+
+
+def task_affinity(model: Any, *, n_groups: int | None = None, ax: Axes | None = None) -> Axes:
+    """`model.task_affinity()`, with the tasks ordered by `task_groups(n_groups)` and each group outlined."""
+    affinity = model.task_affinity()
+    order, edges = _by_group(model, n_groups)
+    ax, limit = new_axes(ax, (6.8, 5.8)), colour_limit(affinity)
+    image = ax.imshow(affinity[np.ix_(order, order)], cmap="Blues", vmin=0, vmax=limit)
+    for start, size in zip(edges, np.diff(edges), strict=False) if len(edges) > 2 else ():
+        ax.add_patch(Rectangle((start, start), size, size, fill=False, edgecolor="darkorange", linewidth=1.5))
+    name_ticks(ax.xaxis, model.tasks_[order], "task")
+    name_ticks(ax.yaxis, model.tasks_[order], "task")
+    ax.figure.colorbar(image, ax=ax, label="affinity", extend="max" if limit < affinity.max() else "neither")
+    ax.set_title(f"Task affinity: {len(edges) - 1} group(s)")
+    return ax
+
+
+def coefficients(
+    model: Any, *, n_groups: int | None = None, label: Any = None, scaled: bool = True, ax: Axes | None = None
+) -> Axes:
+    """A heat map of `coef_` and, on a scale of its own, `intercept_`, with the tasks ordered by
+    `task_groups(n_groups)`.
+
+    `scaled` multiplies each coefficient by its feature's standard deviation, so that features in different
+    units can be compared. With more than two classes, `label` says which to show; the default is the first.
+    """
+    problem, suffix = find_class(model, label)
+    order, edges = _by_group(model, n_groups)
+    both, n_slopes = model._model.coefficients[problem, order], len(model.coef_names_)
+    slopes, intercepts = both[:, :-1] * (model._model.spread if scaled else 1), both[:, -1:]
+    # An intercept's column stays wide enough to be seen beside many slopes.
+    width = max(n_slopes / 25, 1) * (model._model.setting.fit_intercept or not n_slopes)
+    ax = new_axes(ax, (8.0, 5.8))
+    meaning = "coefficient × the feature's standard deviation" if scaled else "coefficient"
+    bars = []
+    if n_slopes:
+        bars.append((*_heat(ax, slopes, 0.0, "RdBu_r", 0, n_slopes), meaning))
+    if width:
+        bars.append((*_heat(ax, intercepts, np.median(intercepts), "PuOr_r", n_slopes, width), "intercept"))
+        ax.axvline(n_slopes - 0.5, color="black", linewidth=0.8)
+    for image, extend, name in reversed(bars):  # the last one made lies next to the axes
+        ax.figure.colorbar(image, ax=ax, label=name, extend=extend, aspect=30, pad=0.02)
+    ax.set_xlim(-0.5, n_slopes + width - 0.5)
+    for edge in edges[1:-1]:
+        ax.axhline(edge, color="black", linewidth=0.8)
+    last = (n_slopes + (width - 1) / 2, INTERCEPT) if width else None
+    name_ticks(ax.xaxis, table_names(model.coef_names_)[:-1], "feature", last)
+    name_ticks(ax.yaxis, model.tasks_[order], "task")
+    ax.set_title("Coefficients by task" + suffix, **AS_TEXT)
+    return ax
+
+
+def _heat(
+    ax: Axes, values: np.ndarray, centre: Any, colours: str, left: float, width: float
+) -> tuple[Any, str]:
+    """The image, and the ends at which its colour bar is cut short."""
+    gaps = np.abs(values - centre)
+    limit = colour_limit(gaps)
+    extent = left - 0.5, left + width - 0.5, len(values) - 0.5, -0.5
+    image = ax.imshow(
+        values,
+        colours,
+        vmin=centre - limit,
+        vmax=centre + limit,
+        aspect="auto",
+        interpolation="nearest",
+        extent=extent,
+    )
+    return image, "both" if limit < gaps.max() else "neither"
+
+
+def sharing_gain(model: Any, *, ax: Axes | None = None) -> Axes:
+    """An AutoMTL model's `sharing_gain_`, from the task that sharing helped most downwards."""
+    if not hasattr(model, "sharing_gain_"):
+        raise ValueError(
+            f"sharing_gain needs a fitted AutoMTL model, and this {type(model).__name__} is none."
+        )
+    gain = model.sharing_gain_
+    order = np.argsort(-gain, kind="stable")[: np.count_nonzero(~np.isnan(gain))]  # NaN sorts last
+    gain = gain[order]
+    ax = new_axes(ax, (7.2, 4.4))
+    if len(gain) <= MAX_LABELS:
+        ax.bar(np.arange(len(gain)), gain, color=np.where(gain >= 0, BLUE, RED))
+    else:  # bars thinner than a pixel would flicker
+        edges = np.arange(len(gain) + 1) - 0.5
+        ax.stairs(np.maximum(gain, 0), edges, fill=True, color=BLUE)
+        ax.stairs(np.minimum(gain, 0), edges, fill=True, color=RED)
+    ax.axhline(0, color="black", linewidth=0.8)
+    name_ticks(ax.xaxis, model.tasks_[order], "task")
+    ax.set_ylabel("gain over fitting alone")
+    helped = f"Sharing helped {np.count_nonzero(gain > 0):,} of {len(gain):,} validated tasks"
+    ax.set_title(helped if gain.any() or not gain.size else "The blend is no different from fitting alone")
+    return ax
+
+
+def _by_group(model: Any, n_groups: int | None) -> tuple[Ints, np.ndarray]:
+    """The tasks in order of their group, and where in the image the groups begin and end."""
+    groups = model.task_groups(n_groups)
+    sizes = np.unique(groups, return_counts=True)[1]
+    return np.argsort(groups, kind="stable"), np.append(0, np.cumsum(sizes)) - 0.5
