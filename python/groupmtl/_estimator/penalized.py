@@ -12,12 +12,13 @@ import numpy as np
 
 from groupmtl._data import Dataset
 from groupmtl._data.problem import Problem, Setting, Solution
+from groupmtl._data.spectra import row_space
 from groupmtl._estimator.base import Estimator
 from groupmtl._fitted import Model, TaskCoefficients, known_terms
 from groupmtl._input import Schema
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
-from groupmtl._selection.tuning import Tuning
+from groupmtl._selection.tuning import Choice, Tuning
 from groupmtl._selection.validation import Validation, negative_loss
 from groupmtl._solvers.fit import ROUGH_SHAPE, Fit, safe_intercept_penalty
 from groupmtl._support.parameters import (
@@ -69,6 +70,11 @@ class Penalized(Estimator):
 
     # Whether the path runs from weak to strong.
     _path_ascends: ClassVar[bool] = False
+
+    @property
+    def _is_isotropic(self) -> bool:
+        """Whether it needs its `Problem` alone, and no rotation of the features changes its penalty."""
+        return False
 
     @property
     @abstractmethod
@@ -130,6 +136,10 @@ class Penalized(Estimator):
             penalty,
         )
 
+    def _start(self, train: Dataset, params: Params) -> Fit:
+        """Of a fit that is only compared, of which nothing but `_coefficients` is read."""
+        return Fit.start(row_space(train) if self._is_isotropic else train, self._setting(params))
+
     def _coefficients(self, fit: Fit) -> Floats:
         """The population model is the mean of the tasks that have rows. Those without get it too."""
         coefficients = []
@@ -140,19 +150,17 @@ class Penalized(Estimator):
         return np.array(coefficients)
 
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
-        worker = self._bound_to(schema)
-        params, trials = Tuning(worker, data, validation).choose()
-        return self._fit_at(worker, params, trials, data, validation, schema)
+        return self._fit_at(self._choose(data, validation, schema), data, validation, schema)
 
-    def _fit_at(
-        self,
-        worker: "Penalized",
-        params: Params,
-        trials: dict[str, np.ndarray],
-        data: Dataset,
-        validation: Validation,
-        schema: Schema,
-    ) -> Model:
+    def _choose(self, data: Dataset, validation: Validation, schema: Schema) -> Choice:
+        return Tuning(self._bound_to(schema), data, validation).choose()
+
+    def _final_worker(self, params: Params, validation: Validation, schema: Schema) -> "Penalized":
+        return self._bound_to(schema)
+
+    def _fit_at(self, choice: Choice, data: Dataset, validation: Validation, schema: Schema) -> Model:
+        params, trials = choice
+        worker = self._final_worker(params, validation, schema)
         fit = Fit.start(data, self._setting(params))
         fit = worker._advance(
             replace(fit, solutions=self._warm_starts(fit.problems, schema)), params, final=True
@@ -174,9 +182,7 @@ class Penalized(Estimator):
     def _fold_coefficients(self, train: Dataset, schema: Schema, params: Params) -> Floats:
         """A fit at resolved choices on part of the data, as accurate as those of a search."""
         worker = self._bound_to(schema)
-        return worker._coefficients(
-            worker._advance(Fit.start(train, self._setting(params)), params, final=False)
-        )
+        return worker._coefficients(worker._advance(worker._start(train, params), params, final=False))
 
     def _warm_starts(self, problems: list[Problem], schema: Schema) -> list[Solution]:
         if not (self.warm_start and self.__sklearn_is_fitted__()):

@@ -2,6 +2,7 @@
 
 candidates   which models are tried, on data of which size
 contest      their fits and their validation
+race         their turns, and which are dropped
 blend        the fitted Model
 """
 
@@ -22,16 +23,14 @@ from groupmtl._fitted import Fitted, Model
 from groupmtl._hierarchy.fitting import following
 from groupmtl._hierarchy.offsets import with_offsets
 from groupmtl._input import Schema
-from groupmtl._models.bigmtl import BiGMTL
 from groupmtl._models.blend import assemble, blended, hierarchical_at, interval_state
-from groupmtl._models.candidates import affordable_candidates, objection, simplicity
-from groupmtl._models.contest import Contest, Entry, with_unit_weights
+from groupmtl._models.candidates import Sizes, complexity, obstacles
+from groupmtl._models.contest import Contest, with_unit_weights
 from groupmtl._models.hierarchical import Hierarchical
 from groupmtl._models.independent import Independent
-from groupmtl._models.trace_norm import GroupTraceNorm
+from groupmtl._models.race import Outcome, Race, is_decided, run_listed
 from groupmtl._selection.validation import Validation
 from groupmtl._support.parameters import Params, check_count, check_number, is_auto
-from groupmtl._support.progress import ProgressBar
 from groupmtl._support.typing import Floats
 
 # These say what the data are, so a candidate cannot have others. Each has its default.
@@ -54,7 +53,6 @@ _COMMON = (
     "verbose",
     "random_state",
 )
-_SWITCHES = ("share_mean", "standardize", "intercept_penalty")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -65,8 +63,9 @@ class AutoMTL(MixedEstimator):
     ----------
     candidates : "auto" or list of groupmtl estimators
         "auto" takes Hierarchical, Independent, GroupTraceNorm, BiGMTL and HTEMTL, less those that the size
-        of the data makes too slow. Listed estimators are left unchanged, and use this one's `cv`, `scoring`,
-        `fit_intercept` and `random_state`, its columns' roles, its family and its kind of weights.
+        of the data makes too slow and those that show early that they cannot earn weight. Listed estimators
+        are left unchanged, and use this one's `cv`, `scoring`, `fit_intercept` and `random_state`, its
+        columns' roles, its family and its kind of weights.
     share_mean : bool or "auto"
         Whether the coefficients have a common part. It goes to each candidate but Independent that leaves
         its own at "auto".
@@ -154,7 +153,11 @@ class AutoMTL(MixedEstimator):
         ]
         lines += text_table(table)
         if table["score"][table["weight"].argmax()] < table["score"].max():
-            lines.append("  A simpler candidate keeps the weight unless the folds clearly favour another.")
+            lines.append(
+                "  A candidate with less tuning keeps the weight unless the folds clearly favour another."
+            )
+        if dropped := list(zip(state.get("dropped", ()), state.get("reason", ()), strict=True)):
+            lines += ["", "Dropped", *(f"  {label}: {reason}" for label, reason in dropped)]
         lines += ["", "Choices"]
         for candidate in self.best_params_["candidates"]:
             defaults, params = type(candidate)().get_params(), _own_params(candidate)
@@ -209,61 +212,47 @@ class AutoMTL(MixedEstimator):
     def _weight_kind(self) -> str:
         return getattr(self, "weight_kind", "frequency")
 
-    def _needs_hierarchical(self, schema: Schema, data: Dataset) -> bool:
+    def _needs_hierarchical(self, schema: Schema, sizes: Sizes) -> bool:
         """No other model knows of further factors, or of the noise of weighted rows."""
         if not schema.factors and self._weight_kind == "frequency":
             return False
-        if reason := objection("Hierarchical", data):
+        if reason := sizes.objection("Hierarchical"):
             needs = "factors" if schema.factors else f"weight_kind={self._weight_kind!r}"
             raise ValueError(f"For {needs}, AutoMTL needs Hierarchical, which {reason}.")
         return True
 
-    def _entrants(self, data: Dataset, tried: dict[str, Params]) -> list[Estimator]:
-        if is_auto(self.candidates):
-            return [self._adopt(self._make(name, params)) for name, params in tried.items()]
-        for candidate in self.candidates:
-            if reason := objection(candidate._name, data):
-                raise ValueError(f"The candidate {candidate._name} {reason}. Leave it out of candidates.")
-        return [self._adopt(candidate) for candidate in self.candidates]
+    def _run(self, contest: Contest, schema: Schema) -> Outcome:
+        sizes = Sizes.of(contest.validation.data)
+        barred = obstacles(sizes)
+        if self._needs_hierarchical(schema, sizes):
+            barred["Hierarchical"] = None
 
-    def _helpers(self, entrants: list[Estimator], tried: dict[str, Params]) -> list[Estimator]:
-        """The yardstick of sharing_gain_ and the source of intervals are fitted even if not listed."""
-        names = [] if any(map(_is_alone, entrants)) else ["Independent"]
-        if not any(isinstance(each, Hierarchical) for each in entrants):
-            names += tried.keys() & {"Hierarchical"}
-        return [self._adopt(self._make(name, {})) for name in names]
+        def make(name: str, params: Params) -> Estimator:
+            return self._adopt(self._make(name, params))
+
+        if is_auto(self.candidates):
+            return Race(contest, barred, make).run(bool(self.verbose))
+        for candidate in self.candidates:
+            if reason := sizes.objection(candidate._name):
+                raise ValueError(f"The candidate {candidate._name} {reason}. Leave it out of candidates.")
+        listed = [self._adopt(candidate) for candidate in self.candidates]
+        # The yardstick of sharing_gain_ and the source of intervals are fitted even if not listed.
+        helpers = [] if any(map(_is_alone, listed)) else [make("Independent", {})]
+        if not any(isinstance(each, Hierarchical) for each in listed) and barred["Hierarchical"] is None:
+            helpers.append(make("Hierarchical", {}))
+        return run_listed(contest, listed, helpers, bool(self.verbose))
 
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
-        tried = affordable_candidates(data)
-        if self._needs_hierarchical(schema, data):
-            tried = {"Hierarchical": {}} | tried
-        entrants = self._entrants(data, tried)
-        candidates, n_entrants = entrants + self._helpers(entrants, tried), len(entrants)
         mean_weight, validation.needs_rows = 1.0, self._weight_kind != "frequency"
         if validation.needs_rows and isinstance(data, RowData):
             mean_weight = float(data.task_rows.sum()) / len(data.rows)
         contest = Contest(validation, schema, mean_weight, self.n_jobs)
-
-        found: dict[int, Entry] = {}
-        tuned = None
-        turns = sorted(range(len(candidates)), key=lambda at: not isinstance(candidates[at], Hierarchical))
-        for at in ProgressBar(turns, desc=type(self).__name__, unit=" candidates", disable=not self.verbose):
-            candidate = candidates[at]
-            if not found and isinstance(candidate, Hierarchical):
-                found[at] = contest.open_with(candidate)
-                if data.family.is_quadratic or at < n_entrants:
-                    contest.relearn(found[at])
-                continue
-            if tuned is not None:
-                _follow(candidate, tuned, contest.validation.data)
-            found[at] = contest.enter(candidate)
-            if is_auto(self.candidates) and isinstance(candidate, GroupTraceNorm):
-                tuned = found[at].member.params
-        entries = [found[at] for at in range(len(candidates))]
+        outcome = self._run(contest, schema)
+        entries, n_entrants = outcome.entrants + outcome.helpers, len(outcome.entrants)
 
         names, singles = np.array([each.estimator._name for each in entries]), np.eye(len(entries))
-        order = np.argsort([simplicity(name) for name in names[:n_entrants]], kind="stable")
-        weights, blend_scores = contest.weigh(entries, order)
+        contenders = names[: 1 if is_decided(contest, outcome.entrants) else n_entrants]
+        weights, blend_scores = contest.weigh(entries, [complexity(name) for name in contenders])
         scores = np.array([contest.scores(entries, single) for single in singles[:n_entrants]])
         alone = singles[next(at for at, each in enumerate(entries) if _is_alone(each.estimator))]
         state = {
@@ -273,6 +262,8 @@ class AutoMTL(MixedEstimator):
             "sharing_gain": contest.blender(entries).gains(weights, alone, data.n_tasks),
             "variance_ratio": np.array(1.0),
             "mean_weight": np.array(mean_weight),
+            "dropped": np.array(list(outcome.dropped), dtype=str),
+            "reason": np.array(list(outcome.dropped.values()), dtype=str),
         }
         # A known noise leaves the folds nothing to correct.
         if data.family.is_quadratic and self._weight_kind != "inverse_variance":
@@ -345,13 +336,6 @@ def _for_tasks_alone(data: Dataset, model: Model) -> Dataset:
 def _numbered(names: np.ndarray) -> np.ndarray:
     repeats = [np.count_nonzero(names[: at + 1] == name) for at, name in enumerate(names)]
     return np.array([name if n == 1 else f"{name} {n}" for name, n in zip(names, repeats, strict=True)])
-
-
-def _follow(candidate: Estimator, tuned: Params, data: Dataset) -> None:
-    """The penalised models agree on the switches, so those tuned for one trace norm serve the later ones."""
-    candidate.set_params(**{name: tuned[name] for name in _SWITCHES if name in candidate.get_params()})
-    if isinstance(candidate, BiGMTL) and candidate._proposal(data, tuned).shape[1] == 1:
-        candidate.set_params(lam=tuned["lam"])  # without groups it is that trace norm
 
 
 def _own_params(candidate: Estimator) -> Params:

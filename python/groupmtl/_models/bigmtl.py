@@ -24,7 +24,7 @@ from groupmtl._input import Schema
 from groupmtl._models.trace_norm import solve_trace_norm, trace_norm_ladder
 from groupmtl._selection.scales import Scales, singular_values
 from groupmtl._selection.search import Ladder
-from groupmtl._selection.tuning import Tuning
+from groupmtl._selection.tuning import Choice, Tuning
 from groupmtl._selection.validation import Validation
 from groupmtl._solvers import bilevel
 from groupmtl._solvers.fit import Fit
@@ -95,7 +95,7 @@ class BiGMTL(Sharing):
     def _worker(self, schema: Schema, params: Params) -> "BiGMTL":
         return cast(BiGMTL, self._bound_to(schema).set_params(**params))
 
-    def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
+    def _choose(self, data: Dataset, validation: Validation, schema: Schema) -> Choice:
         if self.hypergradient == "unrolled":
             self._check_unrolled(data)
         # The switches and the first strength are those of one trace norm, at a fraction of the cost.
@@ -104,9 +104,12 @@ class BiGMTL(Sharing):
             grouped = self._worker(schema, params | {"lam": self.lam})
             grouped._pilot_lam = params["lam"]
             params, trials = Tuning(grouped, data, validation).choose()
+        return Choice(params, trials)
+
+    def _final_worker(self, params: Params, validation: Validation, schema: Schema) -> "BiGMTL":
         worker = self._worker(schema, params)
         worker._held_out = validation.held_out
-        return self._fit_at(worker, params, trials, data, validation, schema)
+        return worker
 
     def _check_unrolled(self, data: Dataset) -> None:
         if not data.family.is_quadratic:

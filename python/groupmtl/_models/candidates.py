@@ -1,55 +1,152 @@
-"""Which models AutoMTL tries on data of a given size.
+"""Which models AutoMTL tries, and on data of which size. A candidate is one entry of CANDIDATES.
 
 Sizes decide and the clock does not, so a fit is the same on every machine.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.spectra import same_rows, shares_many_features
 from groupmtl._hierarchy.learning import SAMPLE_TASKS
 from groupmtl._support.capabilities import CAPABILITIES
 from groupmtl._support.parameters import Params
 
-# From the fewest choices made on the folds to the most. Others come after these.
-_BY_SIMPLICITY = ["Hierarchical", "Independent", "GroupTraceNorm", "BiGMTL", "HTEMTL"]
+TOO_LARGE = "the data are too large for it"
 
 
-def simplicity(name: str) -> int:
-    return [*_BY_SIMPLICITY, name].index(name)
+@dataclass(frozen=True)
+class Sizes:
+    """Costs are the multiply-adds of one step."""
 
-
-def _is_sparse(data: Dataset) -> bool:
-    return isinstance(data, RowData) and data.features.is_sparse
-
-
-def objection(name: str, data: Dataset) -> str | None:
-    return CAPABILITIES[name].objection(data.n_tasks, data.n_features, _is_sparse(data))
-
-
-def affordable_candidates(data: Dataset) -> dict[str, Params]:
-    """Each with its parameters. The limits are on the multiply-adds of one step, and hold a candidate to
-    about a minute. Independent is always tried, and with several tasks so is some model that shares."""
-    n_tasks, side, n_problems = data.n_tasks, data.n_features + 1, len(data.terms)
-    n_rows = len(data.rows) if isinstance(data, RowData) else float("inf")
-    row_cost = (
-        data.features.matrix.nnz / data.features.matrix.shape[0] + 1
-        if isinstance(data, RowData) and _is_sparse(data)
-        else side
+    n_tasks: int
+    n_features: int
+    is_sparse: bool
+    needs_rows: bool  # the family has no Gram matrices
+    is_in_row_space: bool  # many features, and the same rows for every task
+    one_pass: float
+    spectral: float  # a pass and a decomposition of the coefficients
+    hierarchical: float
+    decompositions: (
+        float  # of every distinct set of rows, for a Gaussian two-dimensional y; otherwise infinite
     )
-    needs_rows = not data.family.is_quadratic
-    one_pass = n_rows * row_cost if needs_rows else min(n_rows * row_cost, n_tasks * side**2)
-    spectral = n_problems * (one_pass + n_tasks * side * min(n_tasks, side))
-    # The prior is learned from a sample of the tasks, in some tens of steps. The rest take a few steps.
-    share = min(1, SAMPLE_TASKS / n_tasks + 0.05)
-    hierarchical = n_problems * share * side**2 * (n_tasks * side + (n_rows if needs_rows else 0))
 
-    chosen: dict[str, Params] = {}
-    if hierarchical <= (1.5e8 if needs_rows else 4e8) and not objection("Hierarchical", data):
-        chosen["Hierarchical"] = {}
-    chosen["Independent"] = {}
-    if n_tasks > 1 and spectral <= 5e6:
-        chosen["GroupTraceNorm"] = {}
-        if n_tasks >= 4:
-            chosen["BiGMTL"] = {}
-    if n_tasks > 1 and (spectral <= 1e7 or "Hierarchical" not in chosen):
-        # Every row counts alike in the validation loss, so here it does in the fit.
-        chosen["HTEMTL"] = {"loss_reduction": "sum"}
-    return {name: params for name, params in chosen.items() if not objection(name, data)}
+    @classmethod
+    def of(cls, data: Dataset) -> "Sizes":
+        n_tasks, side, n_problems = data.n_tasks, data.n_features + 1, data.family.n_problems
+        needs_rows, is_sparse = not data.family.is_quadratic, False
+        n_rows = decompositions = float("inf")
+        row_cost: float = side
+        if isinstance(data, RowData):
+            n_rows, is_sparse, matrix = len(data.rows), data.features.is_sparse, data.features.matrix
+            if is_sparse:
+                row_cost = matrix.nnz / matrix.shape[0] + 1
+            elif data.wide and not needs_rows:
+                decompositions = len(same_rows(data)) * len(matrix) * side * min(len(matrix), side)
+        one_pass = n_rows * row_cost if needs_rows else min(n_rows * row_cost, n_tasks * side**2)
+        # The prior is learned from a sample of the tasks, in some tens of steps. The rest take a few steps.
+        share = min(1, SAMPLE_TASKS / n_tasks + 0.05)
+        return cls(
+            n_tasks,
+            data.n_features,
+            is_sparse,
+            needs_rows,
+            shares_many_features(data),
+            one_pass=n_problems * one_pass,
+            spectral=n_problems * (one_pass + n_tasks * side * min(n_tasks, side)),
+            hierarchical=n_problems * share * side**2 * (n_tasks * side + (n_rows if needs_rows else 0)),
+            decompositions=decompositions,
+        )
+
+    def objection(self, model: str) -> str | None:
+        return CAPABILITIES[model].objection(self.n_tasks, self.n_features, self.is_sparse)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: str
+    # The multiply-adds of a typical search, for the progress bar and the warning about a long fit.
+    work: Callable[[Sizes], float]
+    # Why it is not tried, or None where it is. An empty reason is not worth telling.
+    obstacle: Callable[[Sizes], str | None] = lambda sizes: None
+    params: Params = field(default_factory=dict)
+    races: bool = True  # whether the first folds may drop it
+    # Its edge over the hierarchical model lies in slopes that differ by task.
+    needs_slopes: bool = False
+    follows: str | None = None  # the candidate whose tuned switches it takes
+    refines: bool = False  # it is a finer form of that one, which must therefore have beaten Independent
+    # Given the data and that one's choices, the reason why it would be the same model, if there is one.
+    repeats: Callable[[Any, Dataset, Params], str | None] = lambda estimator, data, tuned: None
+
+
+def _unless(**faults: bool) -> str | None:
+    reasons = {"is_large": TOO_LARGE, "is_few": "there are too few tasks", "is_foreign": ""}
+    return next((reasons[name] for name, holds in faults.items() if holds), None)
+
+
+def _hierarchical_obstacle(sizes: Sizes) -> str | None:
+    # Where one decomposition serves all the others, it would take nearly all the time.
+    most = 1e7 if sizes.is_in_row_space else 1.5e8 if sizes.needs_rows else 4e8
+    return _unless(is_large=sizes.hierarchical > most or bool(sizes.objection("Hierarchical")))
+
+
+def _unless_grouped(estimator: Any, data: Dataset, tuned: Params) -> str | None:
+    if estimator._proposal(data, tuned).shape[1] == 1:
+        return "the tasks show no groups, and without them it is GroupTraceNorm"
+    return None
+
+
+# In the order of their turns. Independent is always tried, and with several tasks so is some model that
+# shares.
+CANDIDATES = {
+    "Hierarchical": Candidate(
+        "Hierarchical", lambda sizes: 300 * sizes.hierarchical, _hierarchical_obstacle, races=False
+    ),
+    "Independent": Candidate("Independent", lambda sizes: 2000 * sizes.one_pass, races=False),
+    "Independent per task": Candidate(
+        "Independent",
+        lambda sizes: 20 * sizes.decompositions,
+        lambda sizes: _unless(
+            is_foreign=sizes.decompositions == float("inf"), is_large=sizes.decompositions > 2e9
+        ),
+        {"lam": "per_task"},
+        needs_slopes=True,
+    ),
+    "GroupTraceNorm": Candidate(
+        "GroupTraceNorm",
+        lambda sizes: 10_000 * sizes.spectral,
+        lambda sizes: _unless(is_few=sizes.n_tasks < 2, is_large=sizes.spectral > 5e6),
+        needs_slopes=True,
+    ),
+    "BiGMTL": Candidate(
+        "BiGMTL",
+        lambda sizes: 20_000 * sizes.spectral,
+        lambda sizes: _unless(is_few=sizes.n_tasks < 4, is_large=sizes.spectral > 5e6),
+        needs_slopes=True,
+        follows="GroupTraceNorm",
+        refines=True,
+        repeats=_unless_grouped,
+    ),
+    "HTEMTL": Candidate(
+        "HTEMTL",
+        lambda sizes: 10_000 * sizes.spectral,
+        lambda sizes: _unless(
+            is_few=sizes.n_tasks < 2, is_large=sizes.spectral > 1e7 and not _hierarchical_obstacle(sizes)
+        ),
+        {
+            "loss_reduction": "sum"
+        },  # every row counts alike in the validation loss, so here it does in the fit
+        needs_slopes=True,
+        follows="GroupTraceNorm",
+    ),
+}
+
+
+def complexity(model: str) -> int:
+    """About how many choices it tunes on the folds."""
+    return {"Hierarchical": 0, "Independent": 2, "GroupTraceNorm": 4, "BiGMTL": 5}.get(model, 6)
+
+
+def obstacles(sizes: Sizes) -> dict[str, str | None]:
+    return {label: each.obstacle(sizes) for label, each in CANDIDATES.items()}

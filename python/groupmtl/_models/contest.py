@@ -4,6 +4,7 @@ A hierarchical model enters first, because the others take its further factors' 
 offsets come from a posterior on that fold's training rows alone.
 """
 
+import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,15 +12,21 @@ import numpy as np
 
 from groupmtl._data import Dataset, Fold, RowData
 from groupmtl._estimator.base import Estimator
+from groupmtl._estimator.penalized import Penalized
 from groupmtl._fitted import Model
 from groupmtl._hierarchy.fitting import expected_losses
 from groupmtl._hierarchy.offsets import with_offsets
 from groupmtl._input import Schema
 from groupmtl._models.hierarchical import Hierarchical
 from groupmtl._selection.blending import Blender, forecast
+from groupmtl._selection.tuning import Choice
 from groupmtl._selection.validation import Score, Validation, negative_loss
+from groupmtl._support.parameters import Params
 from groupmtl._support.threads import check_cancelled, run_jobs
-from groupmtl._support.typing import Floats, Ints
+from groupmtl._support.typing import Floats
+
+# Standard errors come from the losses of each fold and task, and mean little from fewer than this many.
+_HEAT_CELLS = 12
 
 
 class OnFold(NamedTuple):
@@ -58,7 +65,7 @@ class Contest:
     def open_with(self, candidate: Hierarchical) -> Entry:
         """At one solve a fold. From now on the others' data have its offsets."""
         given, shared = self._given, self.validation
-        hierarchy = candidate._learn(given.data, self._schema)
+        hierarchy = candidate._learn(given.data, self._schema, lambda: shared.on_fits(1))
         entry = Entry(candidate, hierarchy.model(given.data, self._schema))
         shared.data = with_offsets(shared.data, entry.member, for_training=True)
         for at, (train, test) in enumerate(given.folds):
@@ -79,46 +86,79 @@ class Contest:
         """Learns a hierarchical model afresh on the first so many folds, where that is not done yet."""
         folds = self._given.folds
         due = range(len(folds))[len(folds) - entry.n_flattered : n_folds]
-        calls = [(entry.estimator, folds[at], self._schema, self._given.score) for at in due]
+        calls = [(_resolved(entry), folds[at], self._schema, self._given.score) for at in due]
         entry.folds[due.start : due.start + len(due)] = run_jobs(_hierarchical_on_fold, calls, self._n_jobs)
         entry.n_flattered -= len(due)
 
     def enter(self, candidate: Estimator) -> Entry:
         """Tuned, and fitted again on each fold."""
-        given, shared, schema = self._given, self.validation, self._schema
-        is_mixed = isinstance(candidate, Hierarchical)
-        entry = Entry(candidate, candidate._fit_data((given if is_mixed else shared).data, shared, schema))
+        given = self._given
+        if not isinstance(candidate, Hierarchical):
+            assert isinstance(candidate, Penalized)
+            return self.complete(candidate, self.choose(candidate), [])
+        entry = Entry(candidate, _learned(candidate, given.data, self._schema))
         if given.held_out is not None:
-            entry.folds = [
-                _judge_hierarchical(entry.member, given.held_out, given.score)
-                if is_mixed
-                else _judge(entry.member.coefficients, shared.folds[0].test, given.score)
-            ]
-        elif is_mixed:
+            entry.folds = [_judge_hierarchical(entry.member, given.held_out, given.score)]
+        else:
             entry.n_flattered = len(given.folds)
             self.relearn(entry)
+        return entry
+
+    def choose(self, candidate: Penalized) -> Choice:
+        return candidate._choose(self.validation.data, self.validation, self._schema)
+
+    def judge(self, candidate: Penalized, params: Params, folds: slice) -> list[OnFold]:
+        calls = [
+            (candidate, fold, self._schema, params, self._given.score)
+            for fold in self.validation.folds[folds]
+        ]
+        return run_jobs(_on_fold, calls, self._n_jobs)
+
+    def complete(self, candidate: Penalized, choice: Choice, heat: list[OnFold]) -> Entry:
+        """The fit on all the rows, and on the folds after those of the heat."""
+        shared = self.validation
+        entry = Entry(candidate, candidate._fit_at(choice, shared.data, shared, self._schema))
+        if self._given.held_out is not None:
+            entry.folds = [_judge(entry.member.coefficients, shared.folds[0].test, shared.score)]
         else:
-            calls = [(candidate, fold, schema, entry.member.params, given.score) for fold in shared.folds]
-            entry.folds = run_jobs(_on_fold, calls, self._n_jobs)
+            entry.folds = heat + self.judge(candidate, choice.params, slice(len(heat), None))
         self._settle_shape(entry)
         return entry
 
-    def blender(self, entries: list[Entry]) -> Blender:
-        tests = [fold.test for fold in self.validation.folds]
-        return Blender(tests, [[each.forecast for each in entry.folds] for entry in entries])
+    @property
+    def n_heat_folds(self) -> int:
+        """How many folds it takes to drop a candidate. None can under a `scoring`, which the loss may
+        belie."""
+        count = -(-_HEAT_CELLS // self._given.data.n_tasks)
+        return count if count < len(self._given.folds) and self._given.score is negative_loss else 0
 
-    def weigh(self, entries: list[Entry], entrants: Ints) -> tuple[Floats, Floats]:
-        """Weights for the entrants, which are listed from the simplest on, with zeros for the other entries;
-        and the blend's score on each fold."""
-        weights = self.blender(entries).weigh(entrants)
-        is_scored = self._given.score is not negative_loss and len(entrants) > 1
-        for at in entrants:
-            # Flattered folds can only confirm a model that has all the weight.
-            if entries[at].n_flattered and (weights[at] < 1 or is_scored):
-                self.relearn(entries[at])
-                return self.weigh(entries, entrants)
+    def is_ahead(self, results: list[OnFold], rival: list[OnFold]) -> bool:
+        """On the folds that it has."""
+        blender = self._blender([results, rival], len(results))
+        return bool(blender.losses(np.array([1, 0])).sum() < blender.losses(np.array([0, 1])).sum())
+
+    def hopeless_gap(self, heat: list[OnFold], rivals: list[list[OnFold]]) -> tuple[int, float] | None:
+        """If these results cannot earn weight from the best rival's: that rival, and the share by which its
+        loss is exceeded."""
+        folds, blender = self.validation.folds, self._blender([*rivals, heat], len(heat))
+        *theirs, ours = (blender.losses(single).sum() for single in np.eye(len(rivals) + 1))
+        leader = int(np.argmin(theirs))
+        if not (theirs[leader] > 0 and blender.is_hopeless(len(rivals), leader, len(heat) / len(folds))):
+            return None
+        return leader, float(ours / theirs[leader] - 1)
+
+    def blender(self, entries: list[Entry]) -> Blender:
+        return self._blender([entry.folds for entry in entries], len(self.validation.folds))
+
+    def _blender(self, results: list[list[OnFold]], n_folds: int) -> Blender:
+        tests = [fold.test for fold in self.validation.folds[:n_folds]]
+        return Blender(tests, [[each.forecast for each in folds[:n_folds]] for folds in results])
+
+    def weigh(self, entries: list[Entry], complexities: list[int]) -> tuple[Floats, Floats]:
+        """`Blender.weigh`, and the blend's score on each fold."""
+        weights, entrants = self.blender(entries).weigh(complexities), np.argsort(complexities, kind="stable")
         scores = self.scores(entries, weights)
-        if not is_scored or not len(scores):
+        if self._given.score is negative_loss or len(entrants) == 1 or not len(scores):
             return weights, scores
         # Another score may be flat or jump, so it only picks among the blend and the single candidates.
         options = np.vstack([weights, np.eye(len(entries))[entrants]])
@@ -156,7 +196,7 @@ class Contest:
         if self._given.held_out is not None:
             return entry.member.coefficients
         if isinstance(candidate, Hierarchical):
-            return _learned(candidate, self._given.folds[fold].train, self._schema).coefficients
+            return _learned(_resolved(entry), self._given.folds[fold].train, self._schema).coefficients
         return candidate._fold_coefficients(
             self.validation.folds[fold].train, self._schema, entry.member.params
         )
@@ -176,6 +216,10 @@ def with_unit_weights(data: Dataset, mean_weight: float) -> Dataset:
     return replace(data, weight=data.weight / mean_weight)
 
 
+def _resolved(entry: Entry) -> Any:
+    return copy.copy(entry.estimator).set_params(**entry.member.params)
+
+
 def _learned(candidate: Hierarchical, train: Dataset, schema: Schema) -> Model:
     return candidate._learn(train, schema).model(train, schema)
 
@@ -184,7 +228,7 @@ def _hierarchical_on_fold(candidate: Hierarchical, fold: Fold, schema: Schema, s
     return _judge_hierarchical(_learned(candidate, fold.train, schema), fold.test, score)
 
 
-def _on_fold(candidate: Any, fold: Fold, schema: Schema, params: Any, score: Score) -> OnFold:
+def _on_fold(candidate: Penalized, fold: Fold, schema: Schema, params: Params, score: Score) -> OnFold:
     return _judge(candidate._fold_coefficients(fold.train, schema, params), fold.test, score)
 
 

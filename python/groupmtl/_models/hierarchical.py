@@ -1,7 +1,7 @@
 """A mixed model: each factor's levels deviate from the population under a prior that the evidence sets."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,9 @@ class Hierarchical(MixedEstimator):
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
         return self._learn(data, schema).model(data, schema)
 
-    def _learn(self, data: Dataset, schema: Schema) -> Hierarchy:
+    def _learn(
+        self, data: Dataset, schema: Schema, on_solve: Callable[[], object] | None = None
+    ) -> Hierarchy:
         options = Options(
             fit_intercept=bool(self.fit_intercept),
             share_mean=bool(self.share_mean),
@@ -82,7 +84,7 @@ class Hierarchical(MixedEstimator):
         _check_weights(data, options.weight_kind)
         with ProgressBar(desc=type(self).__name__, unit=" solves", disable=not self.verbose) as progress:
             return Hierarchy.learn(
-                data, schema, options, SolveLimits(self.tol, self.max_iter, progress.update)
+                data, schema, options, SolveLimits(self.tol, self.max_iter, on_solve or progress.update)
             )
 
     def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:

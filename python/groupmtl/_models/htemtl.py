@@ -61,6 +61,10 @@ class HTEMTL(Sharing):
     _path_ascends = True
 
     @property
+    def _is_isotropic(self) -> bool:
+        return self.solver == "auto" and self.n_layers == 1
+
+    @property
     def _strengths(self) -> tuple[str, ...]:
         return ("beta", "lam", "gamma") if self.n_layers == 1 else ("beta", "lam", "phi", "gamma")
 
@@ -88,7 +92,8 @@ class HTEMTL(Sharing):
         values, curvature = scales.spectrum(earlier["beta"] or scales.ridge)
         lam = earlier["lam"] * max(1.0, earlier.get("phi", 1.0) ** (1 - self.n_layers)) or 1.0
         cuts = np.geomspace(max(0.6 * values[-1], 0.01 * values[0]), 1.3 * values[0], 17)
-        return Ladder(cuts**2 * (earlier["lam"] or 1.0) / np.sqrt(1 + 256 / 27 * lam / curvature), start=8)
+        gammas = cuts**2 * (earlier["lam"] or 1.0) / np.sqrt(1 + 256 / 27 * lam / curvature)
+        return Ladder(gammas, start=8, is_rugged=True)
 
     def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         decay = float(params.get("phi", 1.0)) ** -np.arange(self.n_layers)

@@ -1,6 +1,6 @@
 """Single-task learning:  sum_t loss_t(w_t) + lam/2 |w_t|²."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from groupmtl._fitted import Model
 from groupmtl._selection.scales import Scales, ridge_ladder
 from groupmtl._selection.search import Ladder
 from groupmtl._solvers.fit import Fit
+from groupmtl._solvers.own_ridges import solve_own_ridges
 from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, Strength, is_auto
 
@@ -24,8 +25,9 @@ class Independent(Penalized):
 
     Parameters
     ----------
-    lam : float, sequence of floats or "auto"
-        The strength of each task's ridge.
+    lam : float, sequence of floats, "auto" or "per_task"
+        The strength of each task's ridge. "per_task" gives each task a strength of its own, in closed form
+        and without a search; it serves the Gaussian family.
     share_mean : bool or "auto"
         True shrinks the slopes toward a common vector. "auto" is False.
     """
@@ -38,8 +40,28 @@ class Independent(Penalized):
     _needs_common_unit = False
 
     @property
+    def _is_per_task(self) -> bool:
+        return isinstance(self.lam, str) and self.lam == "per_task"
+
+    @property
+    def _is_isotropic(self) -> bool:
+        return not self._is_per_task
+
+    @property
     def _strengths(self) -> tuple[str, ...]:
-        return ("lam",)
+        return () if self._is_per_task else ("lam",)
+
+    def _advance(self, fit: Fit, params: Params, final: bool) -> Fit:
+        if not self._is_per_task:
+            return super()._advance(fit, params, final)
+        data = fit.data
+        if not (isinstance(data, RowData) and data.family.is_quadratic) or fit.setting.share_mean:
+            raise ValueError(
+                "lam='per_task' needs the Gaussian family, rows in memory and no shared mean. Use lam='auto'."
+            )
+        found = solve_own_ridges(data, fit.problems[0].space)
+        solution = Solution.of((found.point, np.array([found.objective]), True), slope_errors=found.errors)
+        return replace(fit, solutions=[solution])
 
     def _switches(self, data: Dataset) -> dict[str, Ladder]:
         switches = super()._switches(data)
@@ -64,7 +86,8 @@ class Independent(Penalized):
         fit = Fit.start(data, model.setting)
         if not data.family.is_convex:
             fit = fit.solved_once(solve)  # from a wide start, as the old tasks were
-        fit = fit.at(model.family).solved_once(solve)
+        fit = fit.at(model.family)
+        fit = self._advance(fit, model.params, final=True) if self._is_per_task else fit.solved_once(solve)
         pairs = zip(fit.problems, fit.solutions, strict=True)
         added = [problem.space.to_user_units(solution.point[:-1]) for problem, solution in pairs]
         return model.with_tasks(data.task_rows, np.array(added))

@@ -117,6 +117,10 @@ class GroupTraceNorm(Sharing):
     _name = "GroupTraceNorm"
 
     @property
+    def _is_isotropic(self) -> bool:
+        return True
+
+    @property
     def _strengths(self) -> tuple[str, ...]:
         return ("lam",)
 

@@ -1,11 +1,15 @@
 """The weights of AutoMTL's candidates, from their fits on shared folds.
 
-Plain stacking overfits small data: a candidate whose strengths were tuned on these folds looks better on them
-than it is. So the simplest plausible candidate is an anchor, and the others must earn weight from it. In log
-likelihood, the weights w minimise
+In log likelihood, the weights w minimise
 
-    validation loss of the blend + _CAUTION sum_k w_k (standard error of k's loss against the anchor's)
-                                 + _STIFFNESS (1 - w_anchor)².
+    validation loss of the blend + _OPTIMISM sum_k w_k (the number of choices that k tuned on these folds).
+
+Plain stacking overfits small data, so a candidate that tuned nothing is an anchor, if it is plausible, and the
+others must earn weight from it. They pay
+
+    _CAUTION sum_k w_k (standard error of k's loss against the anchor's) + _STIFFNESS (1 - w_anchor)².
+
+Tuned candidates are flattered alike, and none of them deserves that place: it would keep a better one out.
 """
 
 from itertools import combinations
@@ -23,9 +27,13 @@ _CAUTION = 1.5
 _STIFFNESS = 10.0
 # Standard errors behind the best, beyond which a candidate cannot be the anchor. It is wide because the best
 # is the least of several losses, each tuned on these folds.
-_PLAUSIBLE = 4.0
-# The cost of each place in the order of simplicity: it parts equal candidates, and outweighs no evidence.
+_PLAUSIBLE = 3.0
+# What tuning one choice on the folds takes off their loss by chance: half a χ² of one degree of freedom.
+_OPTIMISM = 0.5
+# The cost of each place in the order of preference: it parts equal candidates, and outweighs no evidence.
 _TIE_BREAK = 0.05
+# A candidate that would just earn weight is then dropped in one race out of forty.
+_BENEFIT = 2.0
 _NEGLIGIBLE_WEIGHT = 1e-6  # the solver's residue, for which add_tasks would have to fit a whole member
 _MOST_MOVES, _LEAST_GAIN = 2000, 1e-12  # in log likelihood; tens of moves are usual
 
@@ -78,19 +86,30 @@ class Blender:
             :n_tasks
         ]
 
-    def weigh(self, entrants: Ints) -> Floats:
-        """Weights for these candidates, which are listed from the simplest on, and zeros for the rest."""
-        singles = np.eye(len(self._forecasts))[entrants]
-        if len(entrants) == 1 or not self.rows.size:
-            return singles[0]
-        return self._stack(singles) @ singles
+    def weigh(self, complexities: list[int]) -> Floats:
+        """Weights for the first candidates, and zeros for the rest. A complexity is the number of strengths
+        and switches that are tuned on the folds, roughly."""
+        singles = np.eye(len(self._forecasts))[: len(complexities)]
+        if len(singles) == 1 or not self.rows.size:
+            return singles[np.argmin(complexities)]
+        return self._stack(singles, np.array(complexities)) @ singles
+
+    def is_hopeless(self, rival: int, leader: int, share: float) -> bool:
+        """Whether the rival could not earn weight from the leader on all the folds, of which these are that
+        share. It has the benefit of some standard errors."""
+        singles = np.eye(len(self._forecasts))
+        theirs, ours = self.losses(singles[leader]), self.losses(singles[rival])
+        # Of the blend's loss, as weight begins to move to the rival.
+        slopes = 4 * self.losses((singles[leader] + singles[rival]) / 2) - ours - 3 * theirs
+        hurdle = _CAUTION * self._errors(ours - theirs) * np.sqrt(share)
+        return bool(ours.sum() > theirs.sum() and slopes.sum() - _BENEFIT * self._errors(slopes) + hurdle > 0)
 
     def _errors(self, cells: Floats) -> Floats:
         """The standard errors of sums over the last two axes, which are folds and tasks."""
         gaps = cells - self.rows * cells.sum(axis=(-2, -1), keepdims=True) / self.rows.sum()
         return np.sqrt(np.square(gaps).sum(axis=(-2, -1)))
 
-    def _stack(self, singles: Floats) -> Floats:
+    def _stack(self, singles: Floats, complexities: Ints) -> Floats:
         cells = np.array([self.losses(single) for single in singles])
         totals, n = cells.sum(axis=(1, 2)), len(singles)
         # One unit of log likelihood. The noise is at most the best candidate's error.
@@ -105,20 +124,18 @@ class Blender:
         # good as the best, that would be at most twice the standard error of the best's own loss.
         best = cells[totals.argmin()]
         doubts = np.minimum(self._errors(cells - best), 2 * self._errors(best))
-        anchor = int(np.argmax(totals - totals.min() <= _PLAUSIBLE * doubts))
+        order = np.lexsort((totals + _OPTIMISM * complexities, complexities > 0))
+        anchor = int(order[np.argmax((totals - totals.min() <= _PLAUSIBLE * doubts)[order])])
         # The quadratic through every pair's midpoint is the squared error itself, and close to the log loss.
         curvature = np.zeros((n, n))
         for i, j in combinations(range(n), 2):
             middle = self.losses((singles[i] + singles[j]) / 2).sum() / unit
             curvature[i, j] = curvature[j, i] = 2 * middle - totals[i] - totals[j]
-        others = np.arange(n) != anchor
-        curvature += _STIFFNESS * np.outer(others, others)
-        slope = (
-            totals
-            - totals[anchor]
-            + _CAUTION * self._errors(cells - cells[anchor])
-            + _TIE_BREAK * np.arange(n)
-        )
+        slope = totals - totals[anchor] + _OPTIMISM * complexities + _TIE_BREAK * np.argsort(order)
+        if not complexities[anchor]:
+            others = np.arange(n) != anchor
+            curvature += _STIFFNESS * np.outer(others, others)
+            slope += _CAUTION * self._errors(cells - cells[anchor])
         return _minimum_on_simplex(curvature, slope, anchor)
 
 

@@ -3,6 +3,9 @@
 One strength runs along a path, each fit starting from the last. The other choices are axes. Sequences that
 the user gave are crossed in full; from the best of those, each "auto" axis is climbed while the score
 improves. A full grid over six choices would take thousands of fits where this takes dozens.
+
+A frugal search, which is AutoMTL's for its own candidates, walks each path from a likely step in place of
+covering it, and so never pays for its weakest strengths. It also uses only as many folds as it needs.
 """
 
 import itertools
@@ -12,8 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from groupmtl._data import Fold
-from groupmtl._data.problem import Setting
+from groupmtl._data import Dataset, Fold, RowData
 from groupmtl._selection.validation import Score, Validation
 from groupmtl._solvers.fit import Fit
 from groupmtl._support.parameters import Params
@@ -25,6 +27,8 @@ from groupmtl._support.typing import Floats
 _WORTHWHILE = 1e-4
 # Passes over the axes. The second lets each answer the others' moves, and more would cost as much again.
 _SWEEPS = 2
+# For a frugal search: the share that is worth a move, and the validation rows that show one of that size.
+_FRUGAL_WORTHWHILE, _ENOUGH_ROWS = 1e-3, 2000
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,13 @@ class Ladder:
     values: Any
     start: int = 0
     exhaustive: bool = False
+    is_rugged: bool = False  # the score may have several peaks along it
     # On a path, the steps from this one on are tried only while the score goes on improving.
     costly_from: int | None = None
 
 
 class Searchable(Protocol):
-    def _setting(self, params: Params) -> Setting: ...
+    def _start(self, train: Dataset, params: Params) -> Fit: ...
 
     def _advance(self, fit: Fit, params: Params, final: bool) -> Fit: ...
 
@@ -52,7 +57,7 @@ class Ladders(Protocol):
 
 
 def score_path(model: Searchable, fold: Fold, path: list[Params], score: Score) -> list[float]:
-    fit, scores = Fit.start(fold.train, model._setting(path[0])), []
+    fit, scores = model._start(fold.train, path[0]), []
     for params in path:
         check_cancelled()
         fit = model._advance(fit, params, final=False)
@@ -78,6 +83,7 @@ class Search:
         self._model, self._names, self._ladders = model, names, ladders
         self._validation, self._n_jobs, self._progress = validation, n_jobs, progress
         self._tried: dict[Position, tuple[Params, Floats]] = {}
+        self._worthwhile = _FRUGAL_WORTHWHILE if validation.is_frugal else _WORTHWHILE
 
     def run(self) -> Params:
         params: Params = {}
@@ -127,13 +133,13 @@ class Search:
 
     def _climb(self, best: Position, index: int, axis: Ladder) -> Position:
         # A switch changes what the strengths mean, so the best step of the path says nothing there.
-        is_switch = isinstance(axis.values[0], bool)
+        is_switch = isinstance(axis.values[0], bool) and not self._validation.is_frugal
         for direction in (1, -1):
             origin = best
             while 0 <= best[index] + direction < len(axis.values):
                 outer = (*best[:index], best[index] + direction, *best[index + 1 : -1])
                 rival = self._follow_path(outer, None if is_switch else best[-1])
-                if not self._mean(rival) - self._mean(best) > _WORTHWHILE * abs(self._mean(rival)):
+                if not self._mean(rival) - self._mean(best) > self._worthwhile * abs(self._mean(rival)):
                     break
                 best = rival
             if best != origin:
@@ -154,8 +160,11 @@ class Search:
         steps: Iterable[int] = (
             range(0, path.costly_from or length, 2) if near is None else range(near - 1, near + 2)
         )
+        walks = self._validation.is_frugal and not path.is_rugged
         if path.exhaustive:
             steps = range(length)
+        elif walks and near is None:
+            steps = range(path.start - 2, path.start + 3, 2)
         while True:
             fresh = [step for step in steps if 0 <= step < length and (*outer, step) not in self._tried]
             if fresh:
@@ -166,10 +175,28 @@ class Search:
             steps = [step for step in (best[-1] - 1, best[-1] + 1) if 0 <= step < length]
             if all((*outer, step) in self._tried for step in steps):
                 return best
+            known = [position[-1] for position in self._tried if position[:-1] == outer]
+            if walks and best[-1] in (min(known), max(known)):
+                stride = best[-1] + (2 if best[-1] == max(known) else -2)
+                steps = [stride] if 0 <= stride < length else steps
 
     def _evaluate(self, outer: Position, steps: list[int], path: list[Params]) -> None:
-        calls = [(self._model, fold, path, self._validation.score) for fold in self._validation.folds]
+        calls = [(self._model, fold, path, self._validation.score) for fold in self._folds()]
         scores = np.array(run_jobs(score_path, calls, self._n_jobs))
         for step, params, column in zip(steps, path, scores.T, strict=True):
             self._tried[(*outer, step)] = params, column
         self._progress.update(scores.size)
+        self._validation.on_fits(scores.size)
+
+    def _folds(self) -> list[Fold]:
+        folds = self._validation.folds
+        if not self._validation.is_frugal:
+            return folds
+        return folds[: 1 + np.searchsorted(np.cumsum([_n_rows(test) for _, test in folds]), _ENOUGH_ROWS)]
+
+
+def _n_rows(test: Dataset) -> float:
+    """The cells of one row of a two-dimensional y may say little more than one of them."""
+    if not isinstance(test, RowData):
+        return float(test.task_rows.sum())
+    return len(test.rows) / (test.n_tasks if test.wide else 1)

@@ -1,11 +1,12 @@
 """From a penalised model's parameters, as the user gave them, to resolved choices."""
 
 import copy
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.problem import Setting
 from groupmtl._selection.scales import Scales, ridge_ladder
 from groupmtl._selection.search import Ladder, Search, Searchable
 from groupmtl._selection.validation import Validation, negative_loss
@@ -14,6 +15,11 @@ from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, is_auto, is_number
 from groupmtl._support.progress import ProgressBar
 from groupmtl._support.typing import Floats
+
+
+class Choice(NamedTuple):
+    params: Params
+    trials: dict[str, np.ndarray]
 
 
 class Tunable(Searchable, Protocol):
@@ -26,6 +32,8 @@ class Tunable(Searchable, Protocol):
     @property
     def _strengths(self) -> tuple[str, ...]: ...
 
+    def _setting(self, params: Params) -> Setting: ...
+
     def _switches(self, data: Dataset) -> dict[str, Ladder]: ...
 
     def _ladder(self, name: str, scales: Scales, earlier: Params) -> Ladder: ...
@@ -35,7 +43,7 @@ class _RidgePilot:
     """A plain ridge under a model's settings. It is cheap to tune, and tells the model where to look."""
 
     def __init__(self, model: Tunable) -> None:
-        self._setting, self._coefficients = model._setting, model._coefficients
+        self._start, self._coefficients = model._start, model._coefficients
 
     def _advance(self, fit: Fit, params: Params, final: bool) -> Fit:
         return fit.solved(
@@ -49,9 +57,10 @@ class Tuning:
     def __init__(self, model: Tunable, data: Dataset, validation: Validation) -> None:
         self._model, self._data, self._validation = model, data, validation
         self._switches = model._switches(data)
+        self._settled: dict[str, Ladder] = {}  # the switches on which the pilot has the last word
         self._scales: dict[tuple[bool, bool], Scales] = {}
 
-    def choose(self) -> tuple[Params, dict[str, np.ndarray]]:
+    def choose(self) -> Choice:
         model = self._model
         given = {name: getattr(model, name) for name in model._strengths}
         if all(map(is_number, given.values())):
@@ -59,7 +68,7 @@ class Tuning:
         else:
             with ProgressBar(desc=type(model).__name__, unit=" fits", disable=not model.verbose) as progress:
                 params, trials = self._search(progress)
-        return {name: np.asarray(value).item() for name, value in params.items()}, trials
+        return Choice({name: np.asarray(value).item() for name, value in params.items()}, trials)
 
     def _search(self, progress: ProgressBar) -> tuple[Params, dict[str, np.ndarray]]:
         model, names = self._model, list(self._switches)
@@ -76,11 +85,16 @@ class Tuning:
             found = self._pilot.run()
             for name, ladder in self._switches.items():
                 self._switches[name] = Ladder(ladder.values, list(ladder.values).index(found[name]))
+                # A shared mean is a direction of low rank, which a ridge cannot find without it.
+                if self._validation.is_frugal and name != "share_mean":
+                    self._settled[name] = Ladder([found[name]])
         if needs_shape:
             self._validation.score_at_errors(self._held_out_margins())
-        search = Search(
-            model, [*names, *model._strengths], self._ladder, self._validation, model.n_jobs, progress
-        )
+
+        def ladders(name: str, earlier: Params) -> Ladder:
+            return self._settled.get(name) or self._ladder(name, earlier)
+
+        search = Search(model, [*names, *model._strengths], ladders, self._validation, model.n_jobs, progress)
         return search.run(), search.trials()
 
     def _held_out_margins(self) -> list[Floats]:
@@ -90,7 +104,7 @@ class Tuning:
         margins = []
         for train, test in self._validation.folds:
             assert isinstance(test, RowData)
-            fit = pilot._advance(Fit.start(train, pilot._setting(params)), params, final=False)
+            fit = pilot._advance(pilot._start(train, params), params, final=False)
             margins.append(test.margins(pilot._coefficients(fit)))
         return margins
 

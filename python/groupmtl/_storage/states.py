@@ -6,6 +6,7 @@
 SOLUTION_STATE = {
     "theta": "fitted, groups",
     "gap": "",
+    "slope_errors": "fitted, features",
     # HTEMTL
     "first": "fitted+1, features+1",
     "task_factor": "fitted, rank",

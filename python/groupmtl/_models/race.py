@@ -1,0 +1,201 @@
+"""The turns of AutoMTL's candidates. Listed ones are all tuned in full. Its own are searched frugally, and
+are dropped as soon as they cannot earn weight, by counts and scores and never by the clock."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from groupmtl._estimator.base import Estimator
+from groupmtl._estimator.penalized import Penalized
+from groupmtl._fitted import MixedTasks, Model
+from groupmtl._models.candidates import CANDIDATES, Sizes, complexity
+from groupmtl._models.contest import Contest, Entry, OnFold
+from groupmtl._models.hierarchical import Hierarchical
+from groupmtl._selection.pace import Pace
+from groupmtl._selection.validation import negative_loss
+from groupmtl._support.parameters import Params
+
+_SWITCHES = ("share_mean", "standardize", "intercept_penalty")
+# A subspace or a group must pin down directions that a task's rows would otherwise pay for. Up to three
+# slopes, the hierarchical model learns all their correlations and groups itself.
+_FEWEST_SLOPES, _FEWEST_RESOLVED = 4, 2.0
+_LONG_WORK = 1e11  # multiply-adds: some minutes
+_SOLVES, _FITS = 60, 150  # typical of a hierarchical model with its folds, and of a search
+
+
+@dataclass
+class Outcome:
+    entrants: list[Entry] = field(default_factory=list)
+    helpers: list[Entry] = field(default_factory=list)  # members that get no weight
+    dropped: dict[str, str] = field(default_factory=dict)  # with the reasons
+
+
+def run_listed(contest: Contest, listed: list[Estimator], helpers: list[Estimator], verbose: bool) -> Outcome:
+    candidates, sizes = [*listed, *helpers], Sizes.of(contest.validation.data)
+    works = {
+        f"{at + 1}. {each._name}": CANDIDATES.get(each._name, CANDIDATES["HTEMTL"]).work(sizes)
+        for at, each in enumerate(candidates)
+    }
+    pace, stages, entries = Pace("AutoMTL", works, verbose), list(works), dict[int, Entry]()
+    contest.validation.on_fits = pace.advance
+    with pace.bar:
+        for at in sorted(range(len(candidates)), key=lambda at: not isinstance(candidates[at], Hierarchical)):
+            candidate = candidates[at]
+            pace.begin(stages[at], _SOLVES if isinstance(candidate, Hierarchical) else 3 * _FITS)
+            if entries or not isinstance(candidate, Hierarchical):
+                entries[at] = contest.enter(candidate)
+                continue
+            entries[at] = contest.open_with(candidate)
+            if at < len(listed) or not sizes.needs_rows:  # its errors set the width of Gaussian intervals
+                contest.relearn(entries[at])
+        pace.finish()
+    in_order = [entries[at] for at in range(len(candidates))]
+    return Outcome(in_order[: len(listed)], in_order[len(listed) :])
+
+
+class Race:
+    """`obstacles` has, for each of CANDIDATES, why it is not tried or None."""
+
+    def __init__(
+        self, contest: Contest, obstacles: dict[str, str | None], make: Callable[[str, Params], Estimator]
+    ) -> None:
+        self._contest, self._make = contest, make
+        self._labels = [label for label, reason in obstacles.items() if reason is None]
+        self._dropped = {label: reason for label, reason in obstacles.items() if reason}
+        self._entries: dict[str, Entry] = {}
+        self._tuned: dict[str, Params] = {}
+        self._beats_alone: dict[str, bool] = {}
+
+    def run(self, verbose: bool) -> Outcome:
+        validation, sizes = self._contest.validation, Sizes.of(self._contest.validation.data)
+        works = {label: CANDIDATES[label].work(sizes) for label in self._labels}
+        if not verbose:
+            _warn_if_long(works, sizes)
+        pace = Pace("AutoMTL", works, verbose)
+        validation.is_frugal, validation.on_fits = True, pace.advance
+        with pace.bar:
+            for label in self._labels:
+                if CANDIDATES[label].needs_slopes and (
+                    reason := _nothing_to_find(self._contest, self._first_two)
+                ):
+                    self._dropped[label] = reason
+                    pace.skip(label)
+                else:
+                    pace.begin(label, _SOLVES if label == "Hierarchical" else _FITS)
+                    self._take_turn(label)
+            helpers = self._settle_hierarchical()
+            pace.finish()
+        return Outcome(list(self._entries.values()), helpers, self._dropped)
+
+    def _take_turn(self, label: str) -> None:
+        contest, candidate = self._contest, CANDIDATES[label]
+        estimator = self._make(candidate.model, candidate.params)
+        if isinstance(estimator, Hierarchical):
+            self._entries[label] = contest.open_with(estimator)
+            return
+        assert isinstance(estimator, Penalized)
+        if tuned := self._tuned.get(candidate.follows or ""):
+            # The penalised models agree on the switches.
+            estimator.set_params(
+                **{name: tuned[name] for name in _SWITCHES if name in estimator.get_params()}
+            )
+            if candidate.refines and not self._beats_alone[candidate.follows or ""]:
+                self._dropped[label] = f"it refines {candidate.follows}, which did not beat Independent"
+                return
+            if reason := candidate.repeats(estimator, contest.validation.data, tuned):
+                self._dropped[label] = reason
+                return
+        choice = contest.choose(estimator)
+        self._tuned[label] = choice.params
+        heat = contest.judge(estimator, choice.params, slice(contest.n_heat_folds if candidate.races else 0))
+        if heat and (reason := self._lost(heat)):
+            self._dropped[label], results = reason, heat
+        else:
+            self._entries[label] = contest.complete(estimator, choice, heat)
+            results = self._entries[label].folds
+        self._beats_alone[label] = contest.is_ahead(results, self._entries["Independent"].folds)
+
+    @property
+    def _first_two(self) -> list[Entry]:
+        return list(self._entries.values())[:2]
+
+    def _lost(self, heat: list[OnFold]) -> str | None:
+        """Why a candidate with these results on the first folds cannot earn weight, if it cannot."""
+        rivals = list(self._entries)
+
+        def gap() -> tuple[int, float] | None:
+            return self._contest.hopeless_gap(heat, [self._entries[other].folds for other in rivals])
+
+        found = gap()
+        if found and rivals[found[0]] == "Hierarchical":  # flattered folds may not drop anyone
+            self._contest.relearn(self._entries["Hierarchical"], len(heat))
+            found = gap()
+        return found and f"its loss on {len(heat)} fold(s) was {found[1]:.1%} above {rivals[found[0]]}'s"
+
+    def _settle_hierarchical(self) -> list[Entry]:
+        """Against real rivals it must be validated as they are. Gives the helpers."""
+        contest, entry = self._contest, self._entries.get("Hierarchical")
+        if entry is None or is_decided(contest, list(self._entries.values())):
+            return []
+        # Gaussian intervals need its honest errors.
+        if entry.n_flattered and not contest.validation.data.family.is_quadratic:
+            entries = list(self._entries.values())
+            if not contest.weigh(entries, [complexity(each.estimator._name) for each in entries])[0][0]:
+                self._dropped["Hierarchical"] = "it earned no weight, even with variances from all the rows"
+                return [self._entries.pop("Hierarchical")]
+        contest.relearn(entry)
+        return []
+
+
+def is_decided(contest: Contest, entrants: list[Entry]) -> bool:
+    """Whether the hierarchical model is first and takes all the weight unweighed. This holds for listed
+    candidates too, so that `best_params_` gives the same fit."""
+    by_loss = contest.validation.score is negative_loss
+    return by_loss and _nothing_to_find(contest, entrants) is not None
+
+
+def _nothing_to_find(contest: Contest, entries: list[Entry]) -> str | None:
+    """Why no other model can gain on the hierarchical one, given its entry and Independent's. Where tasks do
+    better alone, its prior is no guide."""
+    if [each.estimator._name for each in entries] != ["Hierarchical", "Independent"]:
+        return None
+    mixed, alone = entries
+    n_slopes, resolved = _varying_slopes(mixed.member)
+    if contest.is_ahead(alone.folds, mixed.folds):
+        return None
+    if n_slopes < _FEWEST_SLOPES:
+        return f"only {n_slopes} slope(s) vary by task, and Hierarchical learns their structure"
+    if resolved < _FEWEST_RESOLVED:
+        return f"a task's rows resolve only {resolved:.1f} of its slopes, too few to show a structure"
+    return None
+
+
+def _varying_slopes(model: Model) -> tuple[int, float]:
+    """How many vary by task, and how many of them a typical task's rows resolve: the sum of the shares of
+    their variances that the posterior means have. Of several classes, the most."""
+    assert isinstance(model.task_term, MixedTasks)
+    counts, resolved = [], []
+    for each in model.task_term.deviations:
+        known = each.rows @ np.square(each.means[:, 1:])
+        total = known + each.rows @ np.square(each.roots[:, 1:]).sum(axis=2)
+        counts.append(len(known))
+        resolved.append(float((known / np.where(total > 0, total, 1.0)).sum()))
+    return max(counts), max(resolved)
+
+
+def _warn_if_long(works: dict[str, float], sizes: Sizes) -> None:
+    if sum(works.values()) <= _LONG_WORK:
+        return
+    sharing = [label for label in works if CANDIDATES[label].model != "Independent"]
+    advice = (
+        f"{min(sharing, key=works.__getitem__)} alone is faster"
+        if len(sharing) > 1
+        else "Fewer folds are faster"
+    )
+    warnings.warn(
+        f"AutoMTL may take minutes on {sizes.n_tasks:,} tasks of {sizes.n_features:,} features. {advice}, "
+        "and verbose=1 shows the time left.",
+        stacklevel=5,
+    )
