@@ -11,7 +11,7 @@ from groupmtl import AutoMTLClassifier, AutoMTLRegressor, HierarchicalRegressor,
 from groupmtl._data import RowData
 from groupmtl._families import Gaussian
 from groupmtl._input import read_training
-from groupmtl._models.candidates import affordable_candidates
+from groupmtl._models.candidates import Sizes, obstacles
 from groupmtl._selection.blending import Blender, forecast
 from groupmtl._selection.validation import Validation
 from groupmtl.datasets import make_bigmtl_regression
@@ -123,7 +123,8 @@ def test_the_blend_is_convex_and_never_far_behind_the_best(seed, errors):
     ],
 )
 def test_size_decides_the_candidates(n_tasks, width, expected):
-    assert list(affordable_candidates(dataset(rows_for(np.ones((n_tasks, width)), n_rows=2)))) == expected
+    found = obstacles(Sizes.of(dataset(rows_for(np.ones((n_tasks, width)), n_rows=2))))
+    assert [label for label, reason in found.items() if reason is None] == expected
 
 
 def test_a_validation_set_replaces_the_folds():

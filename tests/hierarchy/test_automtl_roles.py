@@ -13,6 +13,10 @@ from groupmtl._models import auto
 ROLES = {"task_column": "task", "factors": ["rater"], "random_state": 0, "unknown_task": "ignore"}
 
 
+def only_independent(sizes):
+    return {"Hierarchical": "the data are too large for it", "Independent": None}
+
+
 def rated(n=360, seed=0, n_raters=9):
     """Rows and their margins. The raters explain most of the variance."""
     truth, rng = np.random.default_rng(0), np.random.default_rng(seed + 1)
@@ -93,7 +97,7 @@ def test_other_families(family, has_hierarchical, monkeypatch, tmp_path):
     X, margins, rng = rated()
     roles = ROLES | {"family": family}
     if not has_hierarchical:
-        monkeypatch.setattr(auto, "affordable_candidates", lambda data: {"Independent": {}})
+        monkeypatch.setattr(auto, "obstacles", only_independent)
         X, margins, roles = X.drop(columns="rater"), X.x.to_numpy() + X.task / 6, roles | {"factors": None}
     mean, y = margins, margins + 0.3 * rng.standard_t(3, len(X))
     if family != "student":
@@ -116,7 +120,7 @@ def test_an_unseen_task_is_averaged_once(has_hierarchical, intercept_penalty, mo
     task, X = np.arange(60).repeat(60), rng.normal(size=(3600, 1))
     y = rng.random(3600) < expit(-2.5 + 1.5 * rng.normal(size=60)[task] + 0.3 * X[:, 0])
     if not has_hierarchical:
-        monkeypatch.setattr(auto, "affordable_candidates", lambda data: {})
+        monkeypatch.setattr(auto, "obstacles", only_independent)
     listed = [g.GroupTraceNormClassifier(lam=30.0, intercept_penalty=intercept_penalty)]
     model = g.AutoMTLClassifier(candidates=listed, cv=2, unknown_task="ignore").fit(X, y, task=task)
     probabilities = model.predict_proba(X, task=-1)[:, 1]
