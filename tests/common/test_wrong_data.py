@@ -63,7 +63,7 @@ def test_an_unknown_task_gets_the_population_model(cls):
     with pytest.warns(UserWarning, match="77.*TaskKFold"):
         values = response(model, X, task=[77, 1])
     typical = X[0] @ model.population_coef_ + model.population_intercept_
-    if cls.__name__ == "HierarchicalClassifier":  # it averages over the tasks, which is less extreme
+    if cls.__name__ in ("HierarchicalClassifier", "AutoMTLClassifier"):  # an average is less extreme
         assert 0 < values[0] / typical < 1
     else:
         assert_allclose(values[0], typical)

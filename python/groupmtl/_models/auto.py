@@ -323,7 +323,8 @@ class AutoMTL(MixedEstimator):
             members[at] = replace(
                 member, terms=(replace(member.task_term, coefficients=coefficients), *member.terms[1:])
             )
-        return blended(model, sum(weights[at] * members[at].coefficients for at in np.flatnonzero(weights)))
+        used = np.flatnonzero(weights)
+        return blended(model, np.tensordot(weights[used], [members[at].coefficients for at in used], 1))
 
 
 def _for_tasks_alone(data: Dataset, model: Model) -> Dataset:

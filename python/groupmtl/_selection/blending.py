@@ -4,8 +4,8 @@ In log likelihood, the weights w minimise
 
     validation loss of the blend + _OPTIMISM sum_k w_k (the number of choices that k tuned on these folds).
 
-Plain stacking overfits small data, so a candidate that tuned nothing is an anchor, if it is plausible, and the
-others must earn weight from it. They pay
+Plain stacking overfits small data, so a candidate that tuned nothing is an anchor, if it is plausible, and
+the others must earn weight from it. They pay
 
     _CAUTION sum_k w_k (standard error of k's loss against the anchor's) + _STIFFNESS (1 - w_anchor)².
 
