@@ -3,6 +3,7 @@
 
 #include "support/linalg.hpp"
 #include "support/parallel.hpp"
+#include "support/small_products.hpp"
 
 namespace groupmtl {
 namespace {
@@ -23,7 +24,10 @@ Factor part(const Factor& a, Index row, Index col, Index rows, Index cols) {
 }
 
 void add_serially(MatrixSlot out, const Factor& a, const Factor& b, double scale) {
-  if (a.transposed && b.transposed) {
+  // With few columns, the copy of a transposed factor would cost as much as the product.
+  if (out.rows() <= kMostUnpackedRows && out.rows() >= 4 && out.cols() >= (a.transposed ? 8 : 2)) {
+    add_small_product(out, a, b, scale);
+  } else if (a.transposed && b.transposed) {
     out.noalias() += scale * a.matrix.transpose() * b.matrix.transpose();
   } else if (a.transposed) {
     out.noalias() += scale * a.matrix.transpose() * b.matrix;

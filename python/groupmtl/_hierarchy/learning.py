@@ -113,7 +113,7 @@ class _Learner:
             roots=roots,
             vanishing=[0 * root for root in roots],
             noise=variances.noise,
-            noise_freedom=2 * float(variances.curvature[NOISE, NOISE]),
+            noise_freedom=2 * max(float(variances.curvature[NOISE, NOISE]), 0.0),
             task_prior=TaskPrior.plain(roots[0], variances.noise if rows.learns_task_noise else 1.0),
             variance_slopes=np.empty((0, n_shared, n_shared)),
             evidence_correction=variances.evidence_correction(),
