@@ -146,6 +146,13 @@ py::list pair_posteriors(Evidence& evidence) {
   return pairs;
 }
 
+Doubles covariances_with(Evidence& evidence, const Doubles& combinations) {
+  Matrix rows = items_of(combinations, evaluated(evidence).design().n_deviations());
+  require(rows.allFinite(), kOverflow);
+  without_gil([&] { evidence.posterior().solve(rows); });
+  return shaped(rows.data(), {rows.cols(), rows.rows()});
+}
+
 py::tuple summaries(Evidence& evidence, Index factor) {
   const Index q = evidence.design().width(factor_of(evidence, factor));
   Vector deviances;
@@ -221,6 +228,7 @@ void bind_mixed(py::module_& module) {
            })
       .def("levels", level_posterior)
       .def("pairs", pair_posteriors)
+      .def("solve", covariances_with)
       .def("margins", [](Evidence& self) { return evaluated(self).posterior().margins; })
       .def("variances",
            [](Evidence& self) {

@@ -34,6 +34,8 @@ class Posterior {
 
   // B M^-1 B' for the posterior precision M of all coefficients, and B with a column for each.
   Matrix inverse_form(const Matrix& on_shared, const Matrix& on_deviations) const;
+  // Multiplies `rows`, which has a column per deviation, by their covariance given the shared coefficients.
+  void solve(Matrix& rows) const { solver_->solve(rows); }
 
   CrossProducts products;
   Vector shared, deviations, margins;

@@ -233,6 +233,11 @@ def _set_rows(c):
     return call, -design.offsets, 2 * design.precisions
 
 
+def _solve_deviations(c):
+    design = c.design()
+    return design.solve(tol=ROUGH)[0].solve, c.normal(int(np.dot(design.sizes, design.widths)), 2)
+
+
 def _level_profiles(c):
     summaries = c.evidence().summaries(0)[:5]
     q = summaries[2].shape[1]
@@ -350,6 +355,7 @@ CALLS = {
     **_method("Evidence.shared", Case.evidence),
     **_method("Evidence.levels", Case.evidence, lambda c: [c.seed % 3]),
     **_method("Evidence.pairs", Case.evidence),
+    "Evidence.solve": _solve_deviations,
     **_method("Evidence.margins", Case.evidence),
     **_method("Evidence.variances", Case.evidence),
     **_method("Evidence.sites", Case.evidence),

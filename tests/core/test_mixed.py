@@ -61,10 +61,12 @@ def assert_is_the_dense_posterior(design, atol=1e-8):
         pairs = zip(ones, others, strict=True)
         expected = [dense.covariance[design.at(second, b), design.at(first, a)] for a, b in pairs]
         assert_allclose(joint, expected, atol=atol)
+    given_shared = np.linalg.inv(np.linalg.inv(dense.covariance)[p:, p:])
+    assert_allclose(evidence.solve(np.eye(len(given_shared))), given_shared, atol=atol)
     A = design.matrix()
     assert_allclose(evidence.margins(), A @ dense.mean, atol=atol)
     if design.treatment == "maximised":
-        A, dense.covariance = A[:, p:], np.linalg.inv(np.linalg.inv(dense.covariance)[p:, p:])
+        A, dense.covariance = A[:, p:], given_shared
     assert_allclose(evidence.variances(), (A @ dense.covariance * A).sum(axis=1), atol=atol)
 
 

@@ -72,14 +72,16 @@ def dense_posterior(model, frame, y, weight):
         ([], "frequency", 1e-6),
         ([], "precision", 1e-6),
         (["school"], "frequency", 1e-6),
+        (["item"], "frequency", 1e-5),
+        (["school", "item"], "precision", 1e-5),
     ],
 )
 def test_updates_equal_one_solve_on_all_the_rows(factors, kind, tolerance):
-    """The tolerance is in standard errors. The posterior drops the covariance of crossed levels."""
+    """The tolerance is in standard errors. The second part brings new levels of every factor."""
     parts = [table(*each, factors) for each in ((200, 14, 1), (60, 20, 2), (7, 4, 3))]
     weights = [np.random.default_rng(len(y)).integers(1, 4, len(y)) for _, y in parts]
     model = classical(factors=factors, weight_kind=kind).fit(*parts[0], weights[0])
-    before = model.variance_table()["sd"]
+    before, effects = model.variance_table()["sd"], model.population_table()
     for part, weight in zip(parts[1:], weights[1:], strict=True):
         assert model.update(*part, weight) is model
     assert_allclose(model.variance_table()["sd"], before)
@@ -88,6 +90,8 @@ def test_updates_equal_one_solve_on_all_the_rows(factors, kind, tolerance):
     found = model.population_table()
     assert np.abs((found["coef"] - coef) / se).max() < tolerance
     assert_allclose(found["se"], se, rtol=tolerance)
+    # The variances are still the first fit's, and so are about their degrees of freedom.
+    assert_allclose(*((each["upper"] - each["coef"]) / each["se"] for each in (found, effects)), rtol=0.05)
     assert np.mean(np.square((model.predict(frame) - means) / errors)) < tolerance**2
     half = np.diff(model.predict_interval(frame, kind="mean", level=0.6826894921370859))[:, 0] / 2
     assert np.abs(half / errors - 1).mean() < tolerance

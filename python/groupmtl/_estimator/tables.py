@@ -53,7 +53,7 @@ def estimate(fitted: Fitted, weights: Floats, problem: int) -> Estimates:
     """Of these combinations of the population's slopes and, last, its intercept."""
     term = mixed_tasks(fitted)
     population, standard = term.populations[problem], to_standard(term, weights)
-    sources = standard @ population.root.T
+    sources = standard @ population.root[population.n_crossed :].T
     between_groups = np.square(standard @ population.group_root.T).sum(axis=1)
     variance = np.square(sources).sum(axis=1) + between_groups
     # Satterthwaite: twice the squared variance over its own variance.
@@ -180,7 +180,7 @@ def find_factor(fitted: Fitted, name: Any) -> int:
         return 0
     if isinstance(name, str) and name in (*names, "task"):
         return names.index(name) if name in names else 0
-    columns = [() if schema.task_column is None else (schema.task_column,)]
+    columns: list[tuple[int, ...]] = [() if schema.task_column is None else (schema.task_column,)]
     columns += [factor.columns for factor in schema.factors]
     given = name if isinstance(name, tuple) else (name,)
     for at, own in enumerate(columns):
@@ -247,7 +247,7 @@ def variance_table(fitted: Fitted) -> Table:
                 [name] * len(sd), features, sd, np.clip(correlation, -1, 1), scale**2 * parts, strict=True
             )
         if model.family.has_units and term.weight_kind != "inverse_variance":
-            noise = scale**2 * np.average(term.expected_noises[:-1], weights=term.deviations[0].rows)
+            noise = scale**2 * float(np.average(term.expected_noises[:-1], weights=term.deviations[0].rows))
             if isinstance(model.family, Student):
                 noise = float(model.family.variance(np.zeros(1))[0])
             # A row of weight w has the noise over w.

@@ -1,13 +1,13 @@
 """The posterior of a mixed model, for one problem and in standard units: z = (x - center, 1) * units.
 
-Its errors are written as loadings on independent standard normal sources: one for the population's
-coefficients, and one for each level. So a level's deviation is
+Its errors are written as loadings on independent standard normal sources: the population's, and one for each
+level. So a level's deviation is
 
     means + loadings @ (the population's source) + roots @ (its own) + the same for each level that contains
     it.
 
-That is exact for one factor and for nested ones. Two crossed levels are taken to be independent given the
-population's coefficients.
+That is exact for one factor and for nested ones. The population's source begins with entries on which its
+coefficients have no loading, and which carry the doubt that crossed levels share (_hierarchy/crossing.py).
 """
 
 from dataclasses import dataclass
@@ -25,10 +25,16 @@ class Population:
     root: Floats  # (sources, coefficients): their covariance is root' root
     # More doubt about the mean over all tasks, from the shares of the groups. No prediction has it.
     group_root: Floats
-    # Satterthwaite: a combination w of the sources has 2 |w|⁴ / sum of (w' slopes[k] w)² degrees of freedom.
+    # Satterthwaite: a combination w of the sources after the crossed levels' has
+    # 2 |w|⁴ / sum of (w' slopes[k] w)² degrees of freedom.
     variance_slopes: Floats
     null_space: Floats  # rows that span the combinations which no training row tells anything of
     explained: float  # the variance of the shared part over the training rows
+
+    @property
+    def n_crossed(self) -> int:
+        """The leading sources, which belong to crossed levels."""
+        return len(self.root) - self.variance_slopes.shape[1]
 
 
 @dataclass(frozen=True)

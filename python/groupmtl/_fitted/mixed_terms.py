@@ -226,4 +226,5 @@ def _one_doubt(
 
 def _numbers_per_row(term: MixedTasks | FactorEffects, cells: Cells) -> int:
     q = max(len(each.columns) for each in term.deviations)
-    return (q + len(term.units)) * (len(cells.schema.tasks) if cells.crossed else q) * len(term.deviations)
+    width = max(len(term.units), *(each.loadings.shape[2] for each in term.deviations))
+    return (q + width) * (len(cells.schema.tasks) if cells.crossed else q) * len(term.deviations)

@@ -82,6 +82,7 @@ class Engine:
         """`margins`, without the offsets, are where the sites start."""
         self.rows, self.treatment, self.n_shared = rows, treatment, shared.shape[1]
         self.relative_noise, self.has_own_tasks = np.ones(rows.sizes[0]), False
+        self.is_exact = levels.is_exact()
         self.solved: Solved  # the last solve
         family = rows.family
         sites = "mode" if at_mode else "propagation"

@@ -9,11 +9,14 @@ from scipy.special import logsumexp, softmax
 
 from groupmtl._families import Family
 from groupmtl._fitted import Deviations, Parent, Population, TaskPrior
+from groupmtl._hierarchy.crossing import crossed_loadings
 from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import Structure
 from groupmtl._hierarchy.task_scales import OwnScales, TaskLikelihoods, clipped_mean
 from groupmtl._support.typing import Floats, Ints
+
+_LEAST_REST = 1e-12  # of a variance that other sources explain wholly, so that its root has an inverse
 
 
 @dataclass(frozen=True)
@@ -69,11 +72,11 @@ def explain(
     the result is that prior's exact posterior about other centres.
     """
     margins = None if engine is None or rows.family.is_quadratic else engine.native.margins()
-    richest = _explain_by(rows, structure, null_space, tol, engine, None)
+    richest = _explain_by(rows, structure, null_space, tol, engine, None, True)
     if not structure.plainer:
         return richest
     weights, others = zip(*structure.plainer, strict=True)
-    stages = [richest, *(_explain_by(rows, each, null_space, tol, None, margins) for each in others)]
+    stages = [richest, *(_explain_by(rows, each, null_space, tol, None, margins, False) for each in others)]
 
     def averaged(read: Callable[[Posterior], Any]) -> Floats:
         mean = (1 - sum(weights)) * read(richest)
@@ -99,6 +102,7 @@ def _explain_by(
     tol: float,
     engine: Engine | None,
     margins: Floats | None,
+    needs_doubt: bool,
 ) -> Posterior:
     rows, basis, prior = replace(rows, family=structure.family), structure.basis, structure.task_prior
     features = [rows.features[:, each] for each in structure.columns]
@@ -145,10 +149,14 @@ def _explain_by(
     prior_roots = [root - floor for root, floor in zip(structure.roots, structure.vanishing, strict=True)]
     if not prior.is_plain:
         prior_roots[0] = np.linalg.qr(np.vstack([between, *within.swapaxes(1, 2)]), mode="r").T
-    factors = read_deviations(engine, structure.columns, prior_roots, find_parents(rows))
+    is_fresh = [
+        needs_doubt & (np.bincount(codes, minlength=n) > 0)
+        for codes, n in zip(rows.codes, rows.sizes, strict=True)
+    ]
+    factors = read_deviations(engine, structure.columns, prior_roots, find_parents(rows), is_fresh)
     factors[0] = replace(factors[0], means=factors[0].means + centres - shift)
 
-    coefficients, root = engine.native.shared()
+    coefficients, root = read_shared(engine, factors)
     mean, group_root = basis.transform @ coefficients, np.zeros((len(between), len(basis.transform)))
     mean[columns] += shift
     group_root[:, columns] = between / np.sqrt(np.count_nonzero(rows.counts))
@@ -158,7 +166,10 @@ def _explain_by(
     )
     corrections = None
     if not rows.family.has_units:
-        factors = [replace(each, unseen_share=_unseen_share(each, rows.family)) for each in factors]
+        factors = [
+            replace(each, unseen_share=_unseen_share(each, rows.family, population.n_crossed))
+            for each in factors
+        ]
         margins = (
             rows.offset + engine.native.margins() + np.einsum("ij,ij->i", features[0], centres[rows.codes[0]])
         )
@@ -190,20 +201,37 @@ def find_parents(rows: Rows) -> list[dict[int, Ints]]:
     return parents
 
 
+def read_shared(engine: Engine, factors: list[Deviations]) -> tuple[Floats, Floats]:
+    """The shared coefficients and their root, with zeros for the sources that crossed levels share."""
+    coefficients, root = engine.native.shared()
+    return coefficients, np.pad(root, ((factors[0].loadings.shape[2] - len(root), 0), (0, 0)))
+
+
 def read_deviations(
-    engine: Engine, columns: list[Ints], prior_roots: list[Floats], parents: list[dict[int, Ints]]
+    engine: Engine,
+    columns: list[Ints],
+    prior_roots: list[Floats],
+    parents: list[dict[int, Ints]],
+    is_fresh: list[np.ndarray],
+    n_crossed: int = 0,
 ) -> list[Deviations]:
     """Each level's loadings on its parents' sources and its own are a row of the Cholesky factor of their
-    joint covariance, taken from the coarsest factor down."""
+    joint covariance, taken from the coarsest factor down. The last two arguments go to `crossed_loadings`."""
     rows = engine.rows
     crossings = {}
     for first, second, first_levels, second_levels, blocks in engine.native.pairs() if any(parents) else ():
         crossings[second, first] = second_levels, first_levels, blocks
         crossings[first, second] = first_levels, second_levels, blocks.swapaxes(1, 2)
 
+    posteriors = [engine.native.levels(factor) for factor in range(len(columns))]
+    crossed = crossed_loadings(engine, parents, [each[1] for each in posteriors], is_fresh, n_crossed)
     found: dict[int, Deviations] = {}
     for factor in sorted(range(len(columns)), key=lambda each: len(parents[each])):
-        means, covariances, loadings = engine.native.levels(factor)
+        means, covariances, loadings = posteriors[factor]
+        np.negative(loadings, out=loadings)
+        if crossed[factor].size:
+            covariances = _without(covariances, crossed[factor] @ crossed[factor].swapaxes(1, 2))
+            loadings = np.concatenate([crossed[factor], loadings], axis=2)
         own: dict[int, Parent] = {}
         for other, holder in parents[factor].items():
             shared = np.zeros((*means.shape, len(columns[other])))
@@ -211,6 +239,7 @@ def read_deviations(
                 levels, other_levels, blocks = crossings[factor, other]
                 is_inside = holder[levels] == other_levels
                 shared[levels[is_inside]] = blocks[is_inside]
+                shared -= crossed[factor] @ crossed[other][holder].swapaxes(1, 2)
             for above in found[other].parents:
                 if above.factor in own:
                     shared -= own[above.factor].loadings @ above.loadings[holder].swapaxes(1, 2)
@@ -222,7 +251,7 @@ def read_deviations(
             columns=columns[factor],
             means=means,
             roots=lower_roots(covariances),
-            loadings=np.negative(loadings, out=loadings),
+            loadings=loadings,
             parents=tuple(own.values()),
             rows=rows.totals(rows.weight, factor),
             prior_root=prior_roots[factor],
@@ -239,19 +268,22 @@ def lower_roots(covariances: Floats) -> Floats:
 
 def _without(covariances: Floats, part: Floats) -> Floats:
     """The difference. Two parents that are crossed count as independent, and may claim more than there is."""
+    if covariances.shape[-1] == 1:
+        return np.maximum(covariances - part, _LEAST_REST * covariances)
     roots = lower_roots(covariances)
     whiteners = np.linalg.inv(roots)
     values, vectors = np.linalg.eigh(whiteners @ part @ whiteners.swapaxes(1, 2))
-    rest = roots @ vectors * np.sqrt(np.maximum(1 - values, 1e-12))[:, None]
+    rest = roots @ vectors * np.sqrt(np.maximum(1 - values, _LEAST_REST))[:, None]
     return rest @ rest.swapaxes(1, 2)
 
 
-def _unseen_share(deviations: Deviations, family: Family) -> float:
+def _unseen_share(deviations: Deviations, family: Family, n_crossed: int) -> float:
     variance = float(np.square(deviations.prior_root[0]).sum())
     if family.has_labels or not variance:
         return 1.0
     present = deviations.rows > 0
-    own = deviations.means[present, 0] + np.square(deviations.roots[present, 0]).sum(axis=1) / 2
+    doubt = np.hstack([deviations.roots[present, 0], deviations.loadings[present, 0, :n_crossed]])
+    own = deviations.means[present, 0] + np.square(doubt).sum(axis=1) / 2
     return float(np.clip(2 * (logsumexp(own) - np.log(len(own))) / variance, 0.0, 1.0))
 
 

@@ -3,7 +3,7 @@
 The posterior is the new rows' prior. Written in its standard normal sources (see _fitted/deviations.py), that
 is a mixed model again, with identity covariances. The engine gives the sources' posterior, in the same form,
 and substituting one form in the other gives the new posterior. The old rows are not needed, and with Gaussian
-rows and one factor, or nested ones, nothing is lost.
+rows nothing is lost wherever that form is exact.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from groupmtl._families import Gaussian
 from groupmtl._fitted import Deviations, Parent, Population
 from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
 from groupmtl._hierarchy.placing import TOLERANCE, Component, weigh
-from groupmtl._hierarchy.posterior import OwnPriors, Posterior, calibrate, read_deviations
+from groupmtl._hierarchy.posterior import OwnPriors, Posterior, calibrate, read_deviations, read_shared
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.typing import Floats, Ints
 
@@ -41,10 +41,13 @@ def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
     )
     engine.native.finish()
     parents = [{parent.factor: parent.levels for parent in each.parents} for each in factors]
-    sources = read_deviations(engine, [each.columns for each in factors], identities, parents)
+    # The doubt that old levels share with those that they cross is among the population's sources already.
+    population, is_new = old.population, [(each.rows == 0) & (not keeps_old) for each in factors]
+    sources = read_deviations(
+        engine, [each.columns for each in factors], identities, parents, is_new, population.n_crossed
+    )
 
-    step, root = engine.native.shared()
-    population = old.population
+    step, root = read_shared(engine, sources)
     if not keeps_old:
         population = replace(
             population, mean=population.mean + step @ population.root, root=root @ population.root
@@ -114,8 +117,14 @@ def _with_new_levels(old: Deviations, rows: Rows, factor: int) -> Deviations:
             parent.levels < 0, holder[: len(parent.levels)], parent.levels
         )
         parents.append(Parent(parent.factor, holder, _padded(parent.loadings, size)))
-    arrays = {name: _padded(getattr(old, name), size) for name in ("means", "loadings", "rows")}
-    return replace(old, **arrays, roots=_padded(old.roots, size, old.prior_root), parents=tuple(parents))
+    return replace(
+        old,
+        means=_padded(old.means, size),
+        roots=_padded(old.roots, size, old.prior_root),
+        loadings=_padded(old.loadings, size),
+        parents=tuple(parents),
+        rows=_padded(old.rows, size),
+    )
 
 
 def _with_own_priors(old: Posterior, rows: Rows, n_old: int) -> Posterior:
@@ -196,13 +205,12 @@ def _only_new(before: Deviations, after: Deviations) -> Deviations:
     def choose(old: Floats, new: Floats) -> Floats:
         return np.where(is_old.reshape(-1, *[1] * (old.ndim - 1)), old, new)
 
-    arrays = {
-        name: choose(getattr(before, name), getattr(after, name))
-        for name in ("means", "roots", "loadings", "rows")
-    }
     pairs = zip(before.parents, after.parents, strict=True)
     return replace(
         after,
-        **arrays,
+        means=choose(before.means, after.means),
+        roots=choose(before.roots, after.roots),
+        loadings=choose(before.loadings, after.loadings),
+        rows=choose(before.rows, after.rows),
         parents=tuple(replace(new, loadings=choose(old.loadings, new.loadings)) for old, new in pairs),
     )

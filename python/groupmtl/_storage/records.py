@@ -103,10 +103,11 @@ _POSTERIORS = {
             "mean": array("features+1", finite=True),
             "root": array("sources, features+1", finite=True),
             "group_root": array("groups, features+1"),
-            "variance_slopes": array("errors, sources, sources"),
+            "variance_slopes": array("errors, shared, shared"),
             "null_space": array("nulls, features+1"),
             "explained": number,
         },
+        {"has variance slopes that do not match its sources": lambda p: p.n_crossed >= 0},
     ),
     "parent": Record(
         Parent, {"factor": integer, "levels": array("levels", "i"), "loadings": array("levels, q, r")}
