@@ -5,6 +5,7 @@ coordinates   between the user's units and the standard ones used here
 rows          one problem's rows in those units
 columns       what the columns are like, and from that the prior of the shared coefficients
 engine        one design in the core
+median_polish where a fit of Student's t starts
 memory        whether a design fits
 variances     the hyperpriors, and the variances and correlations under them
 classical     lme4's model, which has none
@@ -13,6 +14,7 @@ task_groups   groups of tasks, each with a prior of its own
 refining      which of these pieces the evidence supports
 learning      which slopes vary, and how the plainer priors are weighed
 structure     what either way of learning hands on
+crossing      the doubt that the levels of crossed factors share
 posterior     from a structure and rows to fitted terms
 placing       new tasks under a mixture of priors
 updating      new rows under a fitted posterior

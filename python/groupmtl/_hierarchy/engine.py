@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from groupmtl._hierarchy.median_polish import median_polish
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats, Ints
@@ -90,7 +91,9 @@ class Engine:
             sites = "gaussian" if family.is_quadratic else "student"
         if margins is None:
             margins = (
-                _task_medians(rows) if sites == "student" else family.rough_margins(rows.target) - rows.offset
+                median_polish(rows, features)
+                if sites == "student"
+                else family.rough_margins(rows.target) - rows.offset
             )
         arrays = rows.target, rows.offset, rows.weight, rows.precision, margins
         self.native = core.Evidence(levels, shared, features, *arrays, sites, family.native())
@@ -128,11 +131,3 @@ class Engine:
         """With each task's deviance under its present prior."""
         *summaries, deviances = self.native.summaries(0)
         return Summaries(*summaries), deviances
-
-
-def _task_medians(rows: Rows) -> Floats:
-    """Each row's task's, so that a task far from the others is not taken for wild rows."""
-    target, task = rows.target - rows.offset, rows.codes[0]
-    order = np.lexsort((target, task))
-    middles = np.searchsorted(np.cumsum(rows.weight[order]), np.cumsum(rows.counts) - rows.counts / 2)
-    return target[order[np.minimum(middles, len(order) - 1)]][task]

@@ -9,6 +9,7 @@ from groupmtl._families import Family
 from groupmtl._fitted import TaskPrior
 from groupmtl._hierarchy.columns import SharedBasis
 from groupmtl._hierarchy.engine import NOISE, SHAPE, Engine, Solved
+from groupmtl._hierarchy.median_polish import median_polish
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.typing import Floats, Ints
 
@@ -70,6 +71,10 @@ class Likelihood:
             within = float(rows.shares @ np.square(rows.within_tasks(rows.target[:, None]))[:, 0])
             self.unit = max(within / spare, self._LEAST_NOISE) if spare > 1e-9 else 0.5
             self.between = max(1 - self.unit, 0.1)
+        elif rows.family.has_units:
+            # A narrower prior would drag a distant level so far from its rows that they all look wild.
+            margins = median_polish(rows, [rows.features[:, -1:]] * len(rows.codes))
+            self.between = max(self.between, float(np.square(margins).max()))
         if rows.learns_noise:
             unit = self.unit * float(np.average(rows.precision, weights=rows.weight))
             least = max(
