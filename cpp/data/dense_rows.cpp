@@ -59,6 +59,10 @@ class DenseRows final : public RowLayout {
     Eigen::Map<Vector>(out, n_features) = factor * Eigen::Map<const Vector>(row(observation), n_features);
   }
 
+  StoredRow stored(Index observation) const override {
+    return {order_[observation], n_features, true, row(observation), nullptr};
+  }
+
   void kernel(Index first, Index count, const Vector& scales, MatrixSlot out) const override {
     Matrix scaled(n_features, count);
     for (Index i = 0; i < count; ++i) {

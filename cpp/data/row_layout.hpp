@@ -11,6 +11,14 @@
 
 namespace groupmtl {
 
+// An observation's row where it lies. A dense one has no `columns`.
+struct StoredRow {
+  Index row, size;
+  bool is_dense;
+  const double* values;
+  const std::int32_t* columns;
+};
+
 class RowLayout {
  public:
   RowLayout(Index features, Index observations) : n_features(features), n_observations(observations) {}
@@ -24,6 +32,7 @@ class RowLayout {
   virtual void add_squares(Index first, Index count, const double* factors, double* out) const = 0;
   // out = factor x_i
   virtual void copy_scaled(Index observation, double factor, double* out) const = 0;
+  virtual StoredRow stored(Index observation) const = 0;
   // The lower triangle of X diag(scales)^2 X', count x count.
   virtual void kernel(Index first, Index count, const Vector& scales, MatrixSlot out) const = 0;
 

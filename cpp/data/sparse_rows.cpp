@@ -41,6 +41,11 @@ class SparseRows final : public RowLayout {
     add_rows(observation, 1, &factor, out);
   }
 
+  StoredRow stored(Index observation) const override {
+    const Index row = order_[observation], first = starts_[row];
+    return {row, starts_[row + 1] - first, false, values_ + first, columns_ + first};
+  }
+
   void kernel(Index first, Index count, const Vector& scales, MatrixSlot out) const override {
     Vector scattered = Vector::Zero(n_features);
     for (Index i = 0; i < count; ++i) {
