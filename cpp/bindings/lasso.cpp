@@ -19,7 +19,8 @@ py::tuple solve_sparse(SparsePath& path, const Array<std::int64_t>& labels, doub
           "The strengths must be finite and not negative.");
   Matrix factors;
   if (weights.size()) factors = columns_of(weights, *std::max_element(groups.begin(), groups.end()) + 1, d);
-  require(factors.allFinite() && (factors.array() >= 0).all(), "The weights must be finite and not negative.");
+  require(factors.allFinite() && (factors.array() >= 0).all(),
+          "The weights must be finite and not negative.");
   const FeaturePenalty penalty(path.problem.space, {groups, {joint, own, ridge}, std::move(factors)});
 
   Array<double> point({tasks + 1, d + 1});

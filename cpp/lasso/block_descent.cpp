@@ -11,6 +11,8 @@ namespace {
 constexpr Index kSweepsPerRound = 5;
 // A feature is constant within a task if centring leaves under this share of its squares.
 constexpr double kCancelledBend = 1e-13;
+// A sweep that gains this many squared gaps moves the slopes by a few gaps of their size.
+constexpr double kSettledGain = 10;
 
 // The affine combination of the iterates, which are the columns after the first, whose steps cancel best.
 Vector extrapolated(const Matrix& iterates) {
@@ -55,19 +57,21 @@ BlockDescent::BlockDescent(const Problem& problem, const FeaturePenalty& penalty
     bend = squares - lean * centred - sums * centre;
     bend = (bend > kCancelledBend * (squares + centre * centre * hessian.totals.array()))
                .select(scale * scale * bend, 0);
-    first_gradient_.col(j) = gradient.col(features[j]).array() -
-                             scale * centred * reach_.array() * intercept_gradient_.array();
+    first_gradient_.col(j) =
+        gradient.col(features[j]).array() - scale * centred * reach_.array() * intercept_gradient_.array();
     is_even_[j] = (bend.head(tasks) == bend[0]).all();
   }
 }
 
-Vector BlockDescent::intercept_steps() const { return -reach_.cwiseProduct(intercept_gradient_ + along_sums_); }
+Vector BlockDescent::intercept_steps() const {
+  return -reach_.cwiseProduct(intercept_gradient_ + along_sums_);
+}
 
 void BlockDescent::gradient(Index j, Vector& out) {
   hessian_.product(j, out);
   out = first_gradient_.col(j) +
-        space_.multiplier[features_[j]] *
-            (out - leans_.col(j).cwiseProduct(along_sums_) - hessian_.sums.col(j).cwiseProduct(along_centre_));
+        space_.multiplier[features_[j]] * (out - leans_.col(j).cwiseProduct(along_sums_) -
+                                           hessian_.sums.col(j).cwiseProduct(along_centre_));
 }
 
 double BlockDescent::sweep() {
@@ -131,8 +135,9 @@ Index BlockDescent::run(double objective, double gap, double least_gain, Index m
   for (Index sweeps = 0;;) {
     check_interrupt();
     iterates.col(0) = slopes_.reshaped();
+    double gain = 0;
     for (Index i = 1; i <= kSweepsPerRound; ++i) {
-      const double gain = sweep();
+      gain = sweep();
       require(std::isfinite(gain), kOverflow);
       is_stalled_ = sweeps == 0 && gain <= least_gain;
       if (++sweeps >= most_sweeps || gain <= least_gain) return sweeps;
@@ -152,6 +157,9 @@ Index BlockDescent::run(double objective, double gap, double least_gain, Index m
     }
     // Only a quadratic loss is its own model, and cannot fall below zero.
     const double now = is_quadratic_ ? objective + value() - first_penalty : objective;
+    // Under a ridge the gap is of second order in the slopes' error, which would get half the digits asked
+    // for.
+    if (ridge > 0 && gain > kSettledGain * gap * gap * now) continue;
     if (terms.gap(now, ridge, is_quadratic_) <= gap * now) return sweeps;
   }
 }

@@ -23,8 +23,8 @@ class BlockDescent {
   BlockDescent(const Problem& problem, const FeaturePenalty& penalty, const FeatureSet& features,
                WorkingHessian& hessian, const Matrix& start, const Matrix& gradient);
 
-  // Sweeps until the model's relative gap is at most `gap`, or a sweep gains at most `least_gain`. Returns their
-  // number. `objective` is the one at the start.
+  // Sweeps until the model's relative gap is at most `gap`, or a sweep gains at most `least_gain`. Returns
+  // their number. `objective` is the one at the start.
   Index run(double objective, double gap, double least_gain, Index most_sweeps);
 
   const Matrix& slopes() const { return slopes_; }

@@ -12,11 +12,14 @@ template <class Columns>
 class RowHessian final : public WorkingHessian {
  public:
   RowHessian(const RowTerm& term, const FeatureSet& features, Vector curvature)
-      : columns_(term, features), curvature_(std::move(curvature)), changes_(Vector::Zero(curvature_.size())) {
+      : columns_(term, features),
+        curvature_(std::move(curvature)),
+        changes_(Vector::Zero(curvature_.size())) {
     sums.setZero(padded(term.n_tasks), features.size());
     squares = sums;
     totals.setZero(sums.rows());
-    for (Index t = 0; t < term.n_tasks; ++t) totals[t] = curvature_.segment(term.first(t), term.count(t)).sum();
+    for (Index t = 0; t < term.n_tasks; ++t)
+      totals[t] = curvature_.segment(term.first(t), term.count(t)).sum();
     for (Index j = 0; j < sums.cols(); ++j) {
       columns_.each(j, [&](Index t, Index first, const auto& x) {
         sums(t, j) += run(curvature_, first, x).dot(x);
@@ -182,7 +185,8 @@ class LossByTask final : public FeatureLoss {
       const double floor = family.bend == Family::Bend::kIndefinite ? 0 : kLeastBend;
       for (Index first = 0; first < out.size(); first += kBatchRows) {
         const Index count = std::min(kBatchRows, out.size() - first);
-        Eigen::Array<double, Eigen::Dynamic, 1, 0, kBatchRows> bends = margins.segment(first, count), slopes = bends;
+        Eigen::Array<double, Eigen::Dynamic, 1, 0, kBatchRows> bends = margins.segment(first, count),
+                                                               slopes = bends;
         family.curvatures(count, bends.data(), rows.responses().targets + first, nullptr);
         family.loss_and_slopes(count, slopes.data(), rows.responses().targets + first, nullptr);
         out.segment(first, count).array() *= bends.max(floor * slopes.abs());

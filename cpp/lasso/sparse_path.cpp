@@ -15,6 +15,9 @@ constexpr double kNearlyActive = 0.95;
 // A model that may be the last is solved to this share of the tolerance, and another to this of the gap.
 constexpr double kLastShare = 0.8, kEarlyShare = 0.1;
 constexpr int kMostHalvings = 60;
+// The joint norm holds no single slope at zero, so a task with nothing to fit gets rounding errors: slopes
+// under this share of the feature's largest.
+constexpr double kRoundingShare = 1e-13;
 
 }  // namespace
 
@@ -22,7 +25,8 @@ SparsePath::SparsePath(const Problem& given, MatrixView start)
     : problem(given), loss_(loss_on_shared_rows(given)) {
   const Index d = problem.n_features, tasks = problem.n_tasks;
   const auto shared = problem.space.shared.head(d).array();
-  require(problem.space.shared[d] == 0 && (shared == 0 || (shared == 1 && problem.space.shared_ridge.head(d).array() > 0)).all(),
+  require(problem.space.shared[d] == 0 &&
+              (shared == 0 || (shared == 1 && problem.space.shared_ridge.head(d).array() > 0)).all(),
           "A sparse path takes no global intercept, and a shared mean only whole and with a ridge.");
   if (!loss_) loss_ = loss_by_task(problem);
   const Vector means = start.col(tasks).head(d).array() * shared;
@@ -32,7 +36,8 @@ SparsePath::SparsePath(const Problem& given, MatrixView start)
     if (sizes[j] != 0) features_.push_back(j);
   slopes_.setZero(padded(tasks), features_.size());
   for (Index j = 0; j < slopes_.cols(); ++j)
-    slopes_.col(j).head(tasks) = start.row(features_[j]).head(tasks).transpose().array() + means[features_[j]];
+    slopes_.col(j).head(tasks) =
+        start.row(features_[j]).head(tasks).transpose().array() + means[features_[j]];
   intercepts_.setZero(slopes_.rows());
   intercepts_.head(tasks) = start.row(d).head(tasks).transpose();
   evaluate();
@@ -44,8 +49,9 @@ void SparsePath::write(const FeaturePenalty& penalty, MatrixSlot point) const {
   const Index tasks = problem.n_tasks;
   for (Index j = 0; j < slopes_.cols(); ++j) {
     const double mean = point(features_[j], tasks) = penalty.mean(features_[j], slopes_.col(j));
-    // Adding zero turns a negative zero into zero.
-    for (Index t = 0; t < tasks; ++t) point(features_[j], t) = slopes_(t, j) - mean + 0.0;
+    const double rounding = kRoundingShare * slopes_.col(j).lpNorm<Eigen::Infinity>();
+    for (Index t = 0; t < tasks; ++t)
+      if (const double own = slopes_(t, j) - mean; std::abs(own) > rounding) point(features_[j], t) = own;
   }
   point.row(problem.n_features).head(tasks) = intercepts_.head(tasks).transpose();
 }
@@ -110,7 +116,8 @@ bool SparsePath::choose_features(const Vector& pressure) {
   Matrix slopes = Matrix::Zero(slopes_.rows(), chosen.size());
   for (Index j = 0; j < slopes_.cols(); ++j) {
     if (!std::isinf(pressure[features_[j]])) continue;
-    slopes.col(std::lower_bound(chosen.begin(), chosen.end(), features_[j]) - chosen.begin()) = slopes_.col(j);
+    slopes.col(std::lower_bound(chosen.begin(), chosen.end(), features_[j]) - chosen.begin()) =
+        slopes_.col(j);
   }
   slopes_ = std::move(slopes);
   features_ = std::move(chosen);

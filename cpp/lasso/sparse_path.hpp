@@ -1,9 +1,10 @@
 // Proximal Newton steps on working sets, for a Problem without a global intercept plus a FeaturePenalty.
 //
-// solve_proximal serves any prox but moves every coefficient in every step. This penalty separates by
-// feature, so only the selected features and the worst offenders are solved for, and the others cost one
-// gradient a round. The object keeps its point and that gradient, so the next strength of a path starts from
-// both.
+// solve_proximal serves a penalty that ties the features together. It smooths it, so every step moves every
+// coefficient, and costs a pass over all of X. This penalty separates by feature, so its prox is exact in the
+// metric of the tasks' Hessians: only the selected features and the worst offenders are solved for, and the
+// others cost one gradient a round. The object keeps its point and that gradient, so the next strength of a
+// path starts from both.
 #pragma once
 
 #include "lasso/feature_loss.hpp"

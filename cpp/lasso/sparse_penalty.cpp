@@ -7,8 +7,9 @@ namespace groupmtl {
 
 double GapTerms::gap(double objective, double ridge, bool is_quadratic) const {
   const double tangent = pull + ridge * squares, scale = 1 / (1 + growth);
-  double bound = is_quadratic ? omega + scale * tangent + (1 - scale) * ((1 - scale) * (objective - omega) + mean_ridge)
-                              : omega + tangent + objective * growth;
+  double bound =
+      is_quadratic ? omega + scale * tangent + (1 - scale) * ((1 - scale) * (objective - omega) + mean_ridge)
+                   : omega + tangent + objective * growth;
   if (ridge > 0) bound = std::min(bound, omega + ridge / 2 * squares + pull + outside / (2 * ridge));
   // No loss is negative, so zero is a dual value too.
   return std::max(std::min(objective, bound + mean_slack), 0.0);
@@ -111,7 +112,8 @@ double SparsePenalty::distance(Index feature, double& squares) const {
     const double excess = lengths_[g] - joint_[g] * weight(g, feature);
     const double inner = (joint_[g] + own_) * weight(g, feature);
     if (excess > 0) squares += excess * excess;
-    if (lengths_[g] > 0) growth = std::max(growth, inner > 0 ? std::min(excess / inner, kUnbounded) : kUnbounded);
+    if (lengths_[g] > 0)
+      growth = std::max(growth, inner > 0 ? std::min(excess / inner, kUnbounded) : kUnbounded);
   }
   return growth;
 }

@@ -12,6 +12,7 @@ from groupmtl._models.bigmtl import BiGMTLClassifier, BiGMTLRegressor
 from groupmtl._models.hierarchical import HierarchicalClassifier, HierarchicalRegressor
 from groupmtl._models.htemtl import HTEMTLClassifier, HTEMTLRegressor
 from groupmtl._models.independent import IndependentClassifier, IndependentRegressor
+from groupmtl._models.joint_lasso import JointLassoClassifier, JointLassoRegressor
 from groupmtl._models.trace_norm import GroupTraceNormClassifier, GroupTraceNormRegressor
 from groupmtl._storage import read_estimator as _read_estimator
 from groupmtl._support.version import VERSION as _VERSION
@@ -31,6 +32,8 @@ __all__ = [
     "HierarchicalRegressor",
     "IndependentClassifier",
     "IndependentRegressor",
+    "JointLassoClassifier",
+    "JointLassoRegressor",
     "baselines",
     "datasets",
     "kernels",

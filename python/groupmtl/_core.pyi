@@ -91,6 +91,20 @@ class Problem:
     def hessian_diagonals(self, point: Floats, /) -> Floats: ...
     def task_hessians(self, point: Floats, /) -> Floats: ...
 
+class SparsePath:
+    def __init__(self, problem: Problem, start: Floats, /) -> None: ...
+    def solve(
+        self,
+        groups: Ints,
+        joint: float,
+        own: float,
+        ridge: float,
+        weights: Floats,
+        tol: float,
+        max_iter: int,
+        /,
+    ) -> _Certified: ...
+
 def solve_ridge(
     problem: Problem, start: Floats, strength: float, tol: float, max_iter: int, /
 ) -> _Solved: ...

@@ -269,6 +269,18 @@ def _prepare(c):
     return lambda point, metric: preconditioner.prepare(point, lambda shaped: metric), c.point(), c.metric()
 
 
+def _sparse_path_arguments(c):
+    center, multiplier, shared, *ridges_and_weights = c.space()
+    shared[-1] = 0
+    return core.Problem(c.term(), center, multiplier, shared, *ridges_and_weights), c.point()
+
+
+def _solve_sparse(c):
+    groups = np.arange(c.T) % c.size()
+    weights = c.positive(c.d, groups.max() + 1)
+    return core.SparsePath(*_sparse_path_arguments(c)).solve, groups, 0.5, 0.2, 0.1, weights, 1e-6, 3 * STEPS
+
+
 def _direct(name, arguments):
     return {name: lambda c: (getattr(core, name), *arguments(c))}
 
@@ -365,6 +377,8 @@ CALLS = {
     **_direct("TaskPreconditioner", lambda c: (c.problem(), 10.0)),
     "TaskPreconditioner.prepare": _prepare,
     **_method("TaskPreconditioner.solve", Case.preconditioner, lambda c: [c.point()]),
+    **_direct("SparsePath", _sparse_path_arguments),
+    "SparsePath.solve": _solve_sparse,
     **_direct("solve_squared_trace_norm", lambda c: (c.problem(), c.point(), 0.5, 1e-3, STEPS)),
     **_direct("solve_low_rank", lambda c: (c.problem(), c.point(), c.size(), 0.1, 1e-3, STEPS)),
     **_direct("solve_fusion", lambda c: (c.problem(), c.point(), 0.5, 0.1, 1e-3, STEPS)),

@@ -302,6 +302,11 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         """The data, the choices made, the effects and how they vary over tasks. Long lists are cut."""
         return report.summary(self._snapshot())
 
+    @property
+    def _selected_features(self) -> np.ndarray | None:
+        """A mask (n_problems, n_coefs), from a model that selects. Reports show these first."""
+        return None
+
     def _describe_fit(self) -> list[str]:
         """The lines of `summary` that are particular to the model."""
         return report.describe_solver(self)

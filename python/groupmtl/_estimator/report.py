@@ -74,9 +74,31 @@ def describe_coefficients(estimator: Any) -> list[str]:
         own = block[:-1]
         # Less the first task's, equal values have no rounding error to show as a spread.
         statistics = {"sd": (own - own[0]).std(axis=0), "min": own.min(axis=0), "max": own.max(axis=0)}
-        title = "Coefficients over tasks" + for_class(estimator._schema.classes, problem)
-        lines += ["", title, *text_table({"feature": names, "population": block[-1], **statistics})]
+        table = {"feature": names, "population": block[-1], **statistics}
+        lines += ["", "Coefficients over tasks" + for_class(estimator._schema.classes, problem)]
+        if (shown := selected_by_size(estimator, problem)) is not None:
+            lines.append(_describe_selection(estimator, len(shown), own[:, :-1].any(axis=0).sum()))
+            table["tasks"] = np.count_nonzero(own, axis=0)
+            table = {key: column[[*shown, -1]] for key, column in table.items()}
+        lines += text_table(table)
     return lines
+
+
+def selected_by_size(estimator: Any, problem: int) -> np.ndarray | None:
+    """The selected features, from the one that moves the margins most. None if the model does not select."""
+    if (mask := estimator._selected_features) is None:
+        return None
+    model, selected = estimator._model, np.flatnonzero(mask[problem])
+    sizes = np.linalg.norm(model.coefficients[problem, :-1][:, selected] * model.spread[selected], axis=0)
+    return selected[np.argsort(-sizes, kind="stable")]
+
+
+def _describe_selection(estimator: Any, n_selected: int, n_used: int) -> str:
+    if not n_used:
+        predicted = "each task's mean" if estimator._model.setting.fit_intercept else "a margin of zero"
+        return f"  No feature is selected, so the model predicts {predicted}."
+    line = f"  {n_selected:,} of {len(estimator.coef_names_):,} feature(s) are selected, the largest first."
+    return line + " Other members of the blend use the rest." * bool(n_used > n_selected)
 
 
 def for_class(classes: np.ndarray | None, problem: int) -> str:

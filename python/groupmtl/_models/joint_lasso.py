@@ -79,7 +79,8 @@ class JointLasso(WithKnownGroups):
     l1_ratio: Strength = "auto"
     own_ratio: Strength = "auto"
     relax: Strength = "auto"
-    tol: float = 1e-7
+    known_groups: Any = None
+    tol: float = 1e-10
     max_iter: int = 50_000
 
     _name = "JointLasso"
@@ -88,6 +89,10 @@ class JointLasso(WithKnownGroups):
     def selected_(self) -> np.ndarray:
         """ndarray of bool, shaped like `coef_`: Which coefficients are not zero."""
         return self.coef_ != 0
+
+    @property
+    def _selected_features(self) -> np.ndarray:
+        return np.count_nonzero(self._model.coefficients[:, :-1, :-1], axis=1) > 0
 
     @property
     def _strengths(self) -> tuple[str, ...]:

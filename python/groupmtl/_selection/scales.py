@@ -10,6 +10,7 @@ import numpy as np
 
 from groupmtl._data.problem import Problem
 from groupmtl._selection.search import Ladder
+from groupmtl._solvers.lasso import null_gradient
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
@@ -66,6 +67,11 @@ class Scales:
         stiff = 1e6 * self.feature_curvatures.max()
         pulls = [singular_values(problem.evaluate(ridge_fit(problem, stiff))[1]) for problem in self.problems]
         return float(np.concatenate(pulls).max(initial=0.0)) or 1.0
+
+    @cached_property
+    def null_gradients(self) -> list[Floats]:
+        """Each problem's, from which follows the strength of a sparse penalty that selects nothing."""
+        return [null_gradient(problem) for problem in self.problems]
 
 
 def ridge_ladder(scales: Scales) -> Ladder:

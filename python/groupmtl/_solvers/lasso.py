@@ -37,18 +37,26 @@ class LassoPath:
 
     def __init__(self, problem: Problem, theta: Floats, start: Floats | None = None) -> None:
         self.problem, self._theta, self._groups = problem, theta, theta.argmax(axis=1)
-        self._plain = core.SparsePath(problem.native, problem.zeros() if start is None else problem.admit(start))
+        self._plain = core.SparsePath(
+            problem.native, problem.zeros() if start is None else problem.admit(start)
+        )
         self._relaxed: core.SparsePath | None = None
 
     def solve(self, strengths: Strengths, tol: float, max_iter: int) -> Solution:
         parts = strengths.parts
-        (point, history, converged), gap, sweeps = self._plain.solve(self._groups, *parts, _EVEN, tol, max_iter)
+        (point, history, converged), gap, sweeps = self._plain.solve(
+            self._groups, *parts, _EVEN, tol, max_iter
+        )
         if strengths.relax and strengths.sparse and point[:-1, :-1].any():
             self._relaxed = self._relaxed or core.SparsePath(self.problem.native, point)
             weights = self._weights(point, strengths)
-            (point, history, also), gap, more = self._relaxed.solve(self._groups, *parts, weights, tol, max_iter)
+            (point, history, also), gap, more = self._relaxed.solve(
+                self._groups, *parts, weights, tol, max_iter
+            )
             converged, sweeps = converged and also, sweeps + more
-        return Solution(point, history, converged, max(sweeps, 1), {"theta": self._theta, "gap": np.array(gap)})
+        return Solution(
+            point, history, converged, max(sweeps, 1), {"theta": self._theta, "gap": np.array(gap)}
+        )
 
     def _weights(self, point: Floats, strengths: Strengths) -> Floats:
         """(n_features, n_groups): 1 / (1 + relax · size), the tangent of a logarithmic penalty at the first

@@ -42,6 +42,7 @@ CAPABILITIES = {
     "Independent": Capability(sparse=True),
     "HTEMTL": Capability(sparse=True),
     "GroupTraceNorm": Capability(sparse=True),
+    "JointLasso": Capability(sparse=True),
     "Hierarchical": Capability(sparse=True, max_features=1000, max_block_values=2.5e8),
     "AutoMTL": Capability(sparse=True),
     "BiGMTL": Capability(sparse=True),
