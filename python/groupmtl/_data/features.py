@@ -8,6 +8,7 @@ from scipy import sparse
 
 from groupmtl._families import Family
 from groupmtl._input.column_table import ColumnTable, OneHot
+from groupmtl._input.curves import Curves
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats, Ints
 
@@ -57,6 +58,11 @@ class Features:
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker in another process is sent the matrix once, without its cached views and copies."""
         return Features, (self.matrix, self.precision, self.origin, self._by_task)
+
+    def with_curves(self, curves: Curves) -> "Features":
+        """They are centred already."""
+        origin = np.pad(self.origin, (0, len(curves)))
+        return Features(*curves.appended(self.matrix, self.precision), origin, self._by_task)
 
     @property
     def row_cost(self) -> int:

@@ -33,7 +33,8 @@ class FittedAttributes:
 
     @property
     def _by_task(self) -> Floats:
-        coefficients = self._model.coefficients
+        fitted = self._require_fitted()
+        coefficients = fitted.schema.linear_part(fitted.model.coefficients)
         return coefficients[0] if len(coefficients) == 1 else coefficients.swapaxes(0, 1)
 
     @property
@@ -71,7 +72,7 @@ class FittedAttributes:
     def coef_names_(self) -> np.ndarray:
         """ndarray of shape (n_coefs,): The names of the last axis of `coef_`. A text column has one for each
         level."""
-        return self._schema.coef_names
+        return self._schema.coef_names[: self._schema.n_linear]
 
     @property
     def n_features_in_(self) -> int:

@@ -144,11 +144,16 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         held_out = None if X_val is None else RawData(X_val, y_val, task_val, sample_weight_val)
         with kernel_threads(self.n_jobs):
             schema, validation = self._read_training(training, held_out)
-            if held_out is not None:
-                validation.held_out, unseen = self._read_held_out(schema, held_out, validation.data)
-                self._report_unknown_tasks(unseen)
-            validation.score = make_score(self, schema, validation.data.family, held_out or training)
-            return self._finish(schema, self._fit_data(validation.data, validation, schema))
+            return self._finish(*self._fit_rows(schema, validation, training, held_out))
+
+    def _fit_rows(
+        self, schema: Schema, validation: Validation, training: RawData, held_out: RawData | None
+    ) -> tuple[Schema, Model]:
+        if held_out is not None:
+            validation.held_out, unseen = self._read_held_out(schema, held_out, validation.data)
+            self._report_unknown_tasks(unseen)
+        validation.score = make_score(self, schema, validation.data.family, held_out or training)
+        return schema, self._fit_data(validation.data, validation, schema)
 
     def _read_training(self, given: RawData, held_out: RawData | None) -> tuple[Schema, Validation]:
         cv = 5 if (chosen := getattr(self, "cv", None)) is None else chosen

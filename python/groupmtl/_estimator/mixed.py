@@ -6,13 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from groupmtl._data import RowData
+from groupmtl._data import Dataset, RowData
 from groupmtl._estimator import mixed_report, tables
 from groupmtl._estimator.base import Estimator
 from groupmtl._estimator.new_tasks import with_more_rows
 from groupmtl._fitted import Fitted, MixedTasks, Model, TaskCoefficients
+from groupmtl._hierarchy.fitting import Options
+from groupmtl._input import Schema
 from groupmtl._input.raw import RawData
+from groupmtl._nonlinear.extending import with_curves
+from groupmtl._selection.validation import Validation
 from groupmtl._support.locks import lock_of
+from groupmtl._support.parameters import check_choice
 from groupmtl._support.typing import Floats
 
 
@@ -26,12 +31,38 @@ class MixedEstimator(Estimator):
         Further columns of ids, nested or crossed, each with a variance of its own. A list gives them
         intercepts. A mapping also gives each the columns whose effect varies by it, as in `{"school":
         ["year"]}`. A tuple of columns is their combination, for ids that restart within a parent.
+    nonlinear : {None, "curves"}
+        "curves" adds smooth curves of numeric columns, and interactions of two columns, where the evidence
+        supports them. `coef_` and the tables stay the linear part, so predictions no longer follow from
+        `coef_` alone.
     """
 
     factors: Any = None
+    nonlinear: str | None = None
 
     _usual_missing = "indicate"
     _learns_theta = True
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_choice("nonlinear", self.nonlinear, None, "curves")
+
+    @abstractmethod
+    def _options(self, data: Dataset, schema: Schema) -> Options:
+        """Those of the hierarchical model."""
+
+    def _fit_rows(
+        self, schema: Schema, validation: Validation, training: RawData, held_out: RawData | None
+    ) -> tuple[Schema, Model]:
+        if self.nonlinear is None:
+            return super()._fit_rows(schema, validation, training, held_out)
+        if not isinstance(data := validation.data, RowData):
+            raise ValueError(
+                f"nonlinear={self.nonlinear!r} is not supported on a Dask DataFrame. "
+                "Call compute() on it first."
+            )
+        validation.data, schema = with_curves(data, schema, self._options(data, schema))
+        return super()._fit_rows(schema, validation, training, held_out)
 
     def _hierarchical(self, purpose: str) -> Fitted:
         """The hierarchical model, for the method or attribute of that name."""
@@ -118,7 +149,7 @@ class MixedEstimator(Estimator):
     @property
     def coef_se_(self) -> Floats:
         """ndarray of the shape of `coef_`: The posterior standard deviation of each of its entries."""
-        errors = self._posterior("coef_se_").errors()[..., :-1]
+        errors = self._posterior("coef_se_").errors()[..., : self._schema.n_linear]
         return errors[0] if len(errors) == 1 else errors.swapaxes(0, 1)
 
     @property

@@ -28,7 +28,7 @@ def results(fitted: Fitted) -> list[str]:
             lines.append("  nan: the data cannot tell this effect from others.")
         lines += ["", "Spread between tasks" + " and between other levels" * bool(schema.factors) + which]
         lines += text_table(_readable(own_variances), "variance_table", n_left=2)
-        if np.isin(np.arange(len(schema.coef_names)), _varying(fitted, problem), invert=True).any():
+        if np.isin(np.arange(schema.n_linear), _varying(fitted, problem), invert=True).any():
             lines.append("  The effects that are not listed do not vary.")
     return [*lines, "", *_groups_and_noise(fitted.model, schema.tasks), *_far_levels(fitted)]
 

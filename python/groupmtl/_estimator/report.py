@@ -32,7 +32,7 @@ def coef_table(estimator: Any) -> dict[str, np.ndarray]:
     table["coef"] = coefficients[:-1].flatten()
     table["population"] = np.broadcast_to(coefficients[-1], shape).flatten()
     if (term := estimator._model.task_term).has_posterior:
-        table["se"] = term.errors().swapaxes(0, 1).flatten()
+        table["se"] = estimator._schema.linear_part(term.errors()).swapaxes(0, 1).flatten()
     return table
 
 
@@ -40,7 +40,8 @@ def summary(estimator: Any) -> str:
     model, classes = estimator._model, estimator._schema.classes
     rows, coefficients = model.task_rows, estimator._by_task
     lines = [
-        f"{type(estimator).__name__}: {len(estimator.tasks_):,} task(s), {len(model.spread):,} feature(s)",
+        f"{type(estimator).__name__}: {len(estimator.tasks_):,} task(s), "
+        f"{estimator._schema.n_linear:,} feature(s)",
         f"Rows, by weight: {rows.sum():,.0f}; per task {rows.min():g} to {rows.max():g}, "
         f"median {np.median(rows):g}",
     ]
@@ -70,7 +71,7 @@ def as_html(estimator: Any) -> str:
 
 def describe_coefficients(estimator: Any) -> list[str]:
     lines, names = [], table_names(estimator.coef_names_)
-    for problem, block in enumerate(estimator._model.coefficients):
+    for problem, block in enumerate(estimator._schema.linear_part(estimator._model.coefficients)):
         own = block[:-1]
         # Less the first task's, equal values have no rounding error to show as a spread.
         statistics = {"sd": (own - own[0]).std(axis=0), "min": own.min(axis=0), "max": own.max(axis=0)}

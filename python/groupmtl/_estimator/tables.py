@@ -103,7 +103,7 @@ def population_effects(fitted: Fitted, level: float) -> Table:
     names[:-1][is_level] = [
         f"{name} - {other}" for name, other in zip(names[:-1][is_level], names[first[is_level]], strict=True)
     ]
-    shown = np.append(len(first), np.flatnonzero(~is_reference))
+    shown = np.append(len(first), np.flatnonzero(~is_reference[: fitted.schema.n_linear]))
 
     def of_problem(problem: int) -> Table:
         found = estimate(fitted, weights[shown], problem)
@@ -117,7 +117,9 @@ def population_effects(fitted: Fitted, level: float) -> Table:
 
 def contrast(fitted: Fitted, weights: Any, level: float) -> dict[str, Any]:
     check_level(level)
-    vector = _weights_by_coefficient(weights, table_names(fitted.schema.coef_names))
+    schema = fitted.schema
+    vector = _weights_by_coefficient(weights, table_names(schema.coef_names[: schema.n_linear]))
+    vector = np.insert(vector, -1, np.zeros(len(schema.curves or ())))
     # Weights near the ends of the floating-point range would not survive being squared twice.
     size = np.abs(vector).max()
     found = [estimate(fitted, vector[None] / size, at) for at in range(fitted.model.family.n_problems)]

@@ -66,10 +66,21 @@ def text_levels(schema: Schema) -> Ints:
 class Columns:
     """Positions are among the features, with the intercept last."""
 
-    def __init__(self, rows: Rows, schema: Schema, multiplier: Floats) -> None:
+    def __init__(self, rows: Rows, schema: Schema, multiplier: Floats, target_scale: float) -> None:
         self._rows, self._multiplier = rows, multiplier
         self.intercept = len(multiplier) - 1
-        self.slopes = np.flatnonzero(multiplier[:-1])
+        self.slopes = np.flatnonzero(multiplier[: schema.n_linear])
+        # The curves' columns, with their expected standard deviations, and those that may vary by task.
+        self._curves = self.varying_curves = schema.n_linear + np.flatnonzero(
+            multiplier[schema.n_linear : -1]
+        )
+        self._curve_sizes, self._blocks = np.empty(0), schema.sources.column[self._curves]
+        if schema.curves is not None:
+            at = self._curves - schema.n_linear
+            self._curve_sizes = np.sqrt(schema.curves.variances[at]) / (
+                target_scale * multiplier[self._curves]
+            )
+            self.varying_curves = self._curves[schema.curves.varies[at]]
         n_levels, source = text_levels(schema), schema.sources.column
         self._is_first_level = (n_levels > 0) & np.append(True, source[1:] != source[:-1])[: len(source)]
         self._is_listed = n_levels >= MANY
@@ -109,7 +120,10 @@ class Columns:
     def flat_basis(self, slopes: Ints) -> SharedBasis:
         transform = np.hstack([self._orthonormal(slopes), self._intercept_column()])
         precision = 0.0 if self._rows.family.has_units else _FLAT_SD**-2
-        return SharedBasis(transform, np.full(transform.shape[1], precision), Ties.none(transform.shape[1]))
+        precisions = np.append(np.ones(len(self._curves)), np.full(transform.shape[1], precision))
+        return SharedBasis(
+            np.hstack([self._curve_columns(), transform]), precisions, Ties.none(len(precisions))
+        )
 
     def learned_basis(self, slopes: Ints, standardize: bool, signal: float) -> SharedBasis:
         """`signal` is the variance that the columns with a learned prior are expected to explain."""
@@ -127,7 +141,7 @@ class Columns:
         fixed = np.append(
             precisions, [0.0 if self._rows.family.has_units else _INTERCEPT_SD**-2] * intercept.shape[1]
         )
-        return SharedBasis(
+        linear = SharedBasis(
             np.hstack([rest, flat, intercept]),
             np.append(np.zeros(len(shrunk)), fixed),
             ties._replace(
@@ -137,10 +151,35 @@ class Columns:
             is_redundant=len(self._independent(slopes[is_flat])) + len(shrunk)
             > len(self._independent(slopes)),
         )
+        return self._with_curves(linear) if len(self._curves) else linear
+
+    def _with_curves(self, linear: SharedBasis) -> SharedBasis:
+        """Each curve or interaction has one variance, a multiple of the expected one, which sets its
+        smoothness."""
+        ties = linear.ties
+        _, firsts, of_column = np.unique(self._blocks, return_index=True, return_inverse=True)
+        return SharedBasis(
+            np.hstack([self._curve_columns(), linear.transform]),
+            np.append(np.zeros(len(of_column)), linear.precisions),
+            Ties(
+                np.append(len(ties.labels) + of_column, ties.of_column),
+                np.append(ties.labels, self._curves[firsts]),
+                np.append(ties.kinds, np.full(len(firsts), -1)),
+                np.append(ties.anchors, np.zeros(len(firsts))),
+            ),
+            is_redundant=True,
+        )
+
+    def _curve_columns(self) -> Floats:
+        return np.eye(len(self.gram))[:, self._curves] * self._curve_sizes
 
     def null_space(self) -> Floats:
-        """Orthonormal rows that span the combinations of standard coefficients which change no margin."""
-        values, vectors = np.linalg.eigh(self.gram)
+        """Orthonormal rows that span the combinations of standard coefficients which change no margin. A
+        curve's are told apart from the others by their prior."""
+        gram = self.gram.copy()
+        gram[self._curves] = gram[:, self._curves] = 0
+        gram[self._curves, self._curves] = 1
+        values, vectors = np.linalg.eigh(gram)
         return vectors[:, values <= _COLLINEAR * values[-1]].T
 
     def log_volume(self, slopes: Ints) -> float:

@@ -52,6 +52,10 @@ class Coordinates:
         """One set per problem."""
         if not isinstance(data, RowData) or self._gains_from_grams(data):
             return [self._rows_from_grams(data)]
+        return self.every_row(data)
+
+    def every_row(self, data: RowData) -> list[Rows]:
+        """The same with a row for each observation, however many they are."""
         features = np.ones((len(data.rows), data.n_features + 1))
         np.subtract(data.dense_rows(), self.space.center, out=features[:, :-1])
         features *= self.space.multiplier
@@ -72,8 +76,9 @@ class Coordinates:
             rows = replace(rows, precision=weight * self.target_scale ** (2 * rows.noise_is_given))
         offset = rows.offset if data.offset is None else data.offset
         if not data.family.has_units:
-            rows = replace(rows, offset=offset + self.space.baseline)
-            return [replace(rows, target=target) for target in data.problem_targets()]
+            offsets = np.broadcast_to(offset + self.space.baseline, (data.family.n_problems, len(weight)))
+            pairs = zip(data.problem_targets(), offsets, strict=True)
+            return [replace(rows, target=target, offset=own) for target, own in pairs]
         target = data.target + (data.target_origin - self.space.baseline) - offset
         return [replace(rows, target=target / self.target_scale)]
 

@@ -56,16 +56,17 @@ class Hierarchy:
             data, options.fit_intercept, options.weight_kind, text_levels(schema) >= MANY
         )
         problems = coordinates.rows(data)
-        columns = Columns(problems[0], schema, coordinates.space.multiplier)
+        columns = Columns(problems[0], schema, coordinates.space.multiplier, coordinates.target_scale)
         slopes, null_space = columns.slopes, columns.null_space()
         varying = [options.varying, *(schema.coefs_of(factor.varying) for factor in schema.factors)]
         if options.varying is None:
             # A column that is constant within tasks would only repeat their intercepts.
             can_vary = columns.varies_within_tasks & (np.count_nonzero(data.task_rows) > 1)
             varying[0] = np.flatnonzero(can_vary | (not options.share_mean))
+        tasks_slopes, *others = (np.intersect1d(slopes, each) for each in varying)
         choices = Choices(
             shared=slopes if options.share_mean else slopes[:0],
-            varying=[np.intersect1d(slopes, each) for each in varying],
+            varying=[np.append(tasks_slopes, columns.varying_curves), *others],
             prunes=options.varying is None and options.share_mean,
             standardize=options.standardize,
         )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from groupmtl._input.columns import Coded, listing, objects
+from groupmtl._input.curves import Curves
 from groupmtl._input.features import Encoding
 from groupmtl._input.ids import Ids, join_ids
 from groupmtl._input.observations import Observations
@@ -21,7 +22,8 @@ from groupmtl._support.typing import Floats, Ints
 
 class Sources(NamedTuple):
     """For each coefficient: its name, the position in X of the column that it comes from, and whether it
-    belongs to that column's "number", to a "level" of its labels, or to the "flag" of its missing numbers."""
+    belongs to that column's "number", to a "level" of its labels, or to the "flag" of its missing numbers.
+    Those of the kind "curve" come last, and each curve or interaction counts as a further column of X."""
 
     name: np.ndarray
     column: Ints
@@ -51,6 +53,7 @@ class Schema:
     flagged: tuple[int, ...] = ()
     factors: tuple[Factor, ...] = ()
     exposure_column: int | None = None
+    curves: Curves | None = None  # features beyond the encoded ones, which `coef_` leaves out
 
     @cached_property
     def task_ids(self) -> Ids:
@@ -75,12 +78,23 @@ class Schema:
             for at, encoder in self.encoding.encoders.items()
             for name, kind in encoder.coefficients(self.column_name(at))
         ]
+        if self.curves is not None:
+            found += self.curves.sources([name for name, _, _ in found], self.n_features_in)
         names, columns, kinds = ([each[part] for each in found] for part in range(3))
         return Sources(objects(names), np.array(columns, dtype=np.intp), np.array(kinds, dtype=str))
 
     @property
     def coef_names(self) -> np.ndarray:
         return self.sources.name.copy()
+
+    @property
+    def n_linear(self) -> int:
+        """The number of coefficients before those of the curves."""
+        return len(self.sources.name) - len(self.curves or ())
+
+    def linear_part(self, values: Floats) -> Floats:
+        """Of values whose last axis has the coefficients and then the intercept, all but the curves'."""
+        return values if self.curves is None else np.delete(values, np.s_[self.n_linear : -1], axis=-1)
 
     def coefs_of(self, columns: Sequence[int]) -> Ints:
         """The coefficients that come from these positions in X, such as a factor's `varying`."""
@@ -171,8 +185,9 @@ class Schema:
             factor.ids.number(read_levels(table, factor.columns), f"levels of the factor {factor.name!r}")
             for factor in self.factors
         ]
+        encoded = self.encoding.read(table)
         return Observations(
-            *self.encoding.read(table),
+            *(encoded if self.curves is None else self.curves.appended(*encoded)),
             row=None,
             task=np.empty(0, np.int32),
             target=None,

@@ -20,7 +20,7 @@ from groupmtl._estimator.mixed import MixedEstimator
 from groupmtl._estimator.registry import estimator_classes, public
 from groupmtl._estimator.report import choices_text, text_table
 from groupmtl._fitted import Fitted, Model
-from groupmtl._hierarchy.fitting import following
+from groupmtl._hierarchy.fitting import Options, following
 from groupmtl._hierarchy.offsets import with_offsets
 from groupmtl._input import Schema
 from groupmtl._models.blend import assemble, blended, hierarchical_at, interval_state
@@ -40,6 +40,7 @@ _ROLES = {
     "family": "gaussian",
     "exposure_column": None,
     "weight_kind": "frequency",
+    "nonlinear": None,
 }
 # These hold for the whole comparison, whatever a candidate has.
 _COMMON = (
@@ -207,6 +208,15 @@ class AutoMTL(MixedEstimator):
             is_auto(candidate.share_mean) and not isinstance(candidate, Independent)
         )
         return adopted.set_params(**{name: getattr(self, name) for name in inherited})
+
+    def _options(self, data: Dataset, schema: Schema) -> Options:
+        listed = [] if is_auto(self.candidates) else self.candidates
+        first = next(
+            (each for each in listed if isinstance(each, Hierarchical)), self._make("Hierarchical", {})
+        )
+        member = self._adopt(first)
+        assert isinstance(member, Hierarchical)
+        return member._options(data, schema)
 
     @property
     def _weight_kind(self) -> str:

@@ -70,9 +70,7 @@ class Hierarchical(MixedEstimator):
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
         return self._learn(data, schema).model(data, schema)
 
-    def _learn(
-        self, data: Dataset, schema: Schema, on_solve: Callable[[], object] | None = None
-    ) -> Hierarchy:
+    def _options(self, data: Dataset, schema: Schema) -> Options:
         options = Options(
             fit_intercept=bool(self.fit_intercept),
             share_mean=bool(self.share_mean),
@@ -82,6 +80,12 @@ class Hierarchical(MixedEstimator):
             weight_kind=getattr(self, "weight_kind", "frequency"),
         )
         _check_weights(data, options.weight_kind)
+        return options
+
+    def _learn(
+        self, data: Dataset, schema: Schema, on_solve: Callable[[], object] | None = None
+    ) -> Hierarchy:
+        options = self._options(data, schema)
         with ProgressBar(desc=type(self).__name__, unit=" solves", disable=not self.verbose) as progress:
             return Hierarchy.learn(
                 data, schema, options, SolveLimits(self.tol, self.max_iter, on_solve or progress.update)
@@ -112,7 +116,7 @@ def _check_weights(data: Dataset, kind: str) -> None:
                 f"Sample weights are frequencies, and these add up to {total:.3g} rows, so the fit will be "
                 "vague. If they are relative weights, set weight_kind='precision' or divide them by "
                 "their mean.",
-                stacklevel=4,
+                stacklevel=5,
             )
     elif not isinstance(data, RowData):
         raise ValueError(

@@ -27,6 +27,7 @@ from groupmtl._fitted import (
     sources_agree,
 )
 from groupmtl._input import Factor, Schema
+from groupmtl._input.curves import Curves, Spline
 from groupmtl._storage.archive import NewerFile
 from groupmtl._storage.shapes import (
     Place,
@@ -196,6 +197,29 @@ _TERMS = {
     ),
 }
 
+_NONLINEAR = {
+    "spline": Record(
+        Spline,
+        {
+            "feature": integer,
+            "knots": array("knots", finite=True),
+            "coefficients": array("splines, functions", finite=True),
+            "slopes": array("ends, functions", finite=True),
+        },
+        {"is no spline": lambda s: s.is_valid},
+    ),
+    "curves": Record(
+        Curves,
+        {
+            "splines": sequence(record(Spline), kind=tuple),
+            **{name: array("curves", "i") for name in ("first", "second", "block")},
+            **{name: array("curves", finite=True) for name in ("origin", "variances")},
+            "varies": array("curves", "b"),
+        },
+        {"has functions that its splines lack": lambda c: c.is_valid},
+    ),
+}
+
 _POSITIONS = sequence(integer, kind=tuple)
 
 _SCHEMA = Record(
@@ -212,6 +236,7 @@ _SCHEMA = Record(
         "flagged": _POSITIONS,
         "factors": sequence(record(Factor), kind=tuple),
         "exposure_column": optional(integer),
+        "curves": optional(record(Curves)),
     },
     {
         "has names that do not match its columns": lambda s: (
@@ -226,6 +251,12 @@ _SCHEMA = Record(
             not s.flagged if s.means is None else len(s.means) == s.n_features_in
         ),
         "has levels that are not lists": lambda s: all(each.ndim == 1 for each in s.levels.values()),
+        "has curves of features that it lacks": lambda s: (
+            s.curves is None
+            or all(
+                0 <= each.feature < dataclasses.replace(s, curves=None).n_linear for each in s.curves.splines
+            )
+        ),
     },
 )
 
@@ -317,6 +348,7 @@ RECORDS: dict[str, Record] = {
     ),
     **_POSTERIORS,
     **_TERMS,
+    **_NONLINEAR,
     **{
         name: Record(
             family,

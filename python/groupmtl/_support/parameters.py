@@ -21,8 +21,8 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def check_choice(name: str, value: Any, *choices: str | bool) -> None:
-    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+def check_choice(name: str, value: Any, *choices: str | bool | None) -> None:
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
 
 

@@ -236,6 +236,8 @@ def _line(
     grid, rows = np.linspace(values.min(), values.max(), _GRID), _thinned(rows, _ROWS_PER_LINE)
     features, repeated = np.tile(_dense(observed.features[rows]), (_GRID, 1)), np.tile(rows, _GRID)
     features[:, column] = np.repeat(grid, len(rows))
+    if fitted.schema.curves is not None:
+        features[:, fitted.schema.n_linear :] = fitted.schema.curves.values(features)
     moved = replace(
         observed,
         features=features,

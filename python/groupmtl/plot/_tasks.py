@@ -47,7 +47,7 @@ def coefficients(
     problem, suffix = find_class(model, label)
     order, edges = _by_group(model, n_groups)
     both, n_slopes = model._model.coefficients[problem, order], len(model.coef_names_)
-    slopes, intercepts = both[:, :-1] * (model._model.spread if scaled else 1), both[:, -1:]
+    slopes, intercepts = (both[:, :-1] * (model._model.spread if scaled else 1))[:, :n_slopes], both[:, -1:]
     # An intercept's column stays wide enough to be seen beside many slopes.
     width = max(n_slopes / 25, 1) * (model._model.setting.fit_intercept or not n_slopes)
     ax = new_axes(ax, (8.0, 5.8))
