@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from groupmtl._data.folds import assign_folds
+from groupmtl import GroupTraceNormClassifier
+from groupmtl._data.folds import assign_blindly, assign_folds
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -28,3 +29,21 @@ def test_unshuffled_folds_are_consecutive_rows_of_each_task():
 def test_more_folds_than_a_byte_holds():
     folds = assign_folds(np.zeros(300, dtype=int), 300, np.random.RandomState(0))
     np.testing.assert_array_equal(np.sort(folds), np.arange(300))
+
+
+def test_blind_folds_ignore_the_classes_unless_one_is_scarce():
+    task, label = np.arange(200) % 10, np.random.default_rng(0).integers(2, size=200)
+    folds = [assign_blindly(task, 5, np.random.RandomState(0), each) for each in (label, None)]
+    np.testing.assert_array_equal(*folds)
+    label[[0, 10]] = 2
+    for seed in range(30):
+        assert len(set(assign_blindly(task, 5, np.random.RandomState(seed), label)[label == 2])) == 2
+
+
+def test_a_tasks_training_rows_do_not_foretell_its_held_out_classes():
+    """The classes are tosses of a coin. Folds that were stratified within tasks would score about 0.66."""
+    rng = np.random.default_rng(0)
+    X, y, task = rng.normal(size=(2000, 1)), rng.integers(2, size=2000), np.arange(2000) % 200
+    model = GroupTraceNormClassifier(random_state=0).fit(X, y, task=task)
+    assert -model.cv_results_["mean_test_score"].max() > 0.69
+    assert model.best_params_["intercept_penalty"] >= 10

@@ -1,10 +1,13 @@
 """Folds that split within each task."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from groupmtl._support.typing import Ints
 
 Rng = np.random.RandomState | np.random.Generator
+Assign = Callable[..., Ints]  # `assign_folds` or `assign_blindly`
 
 
 def stable_order(key: Ints) -> Ints:
@@ -48,10 +51,27 @@ def assign_folds(task: Ints, n_folds: int, rng: Rng | None, strata: Ints | None 
     return folds
 
 
-def assign_matches(task: Ints, label: Ints, match: Ints, n_folds: int, rng: Rng | None) -> Ints:
-    """`assign_folds`, where rows with one number in `match` go together. They make a stratum of their own."""
+def assign_blindly(task: Ints, n_folds: int, rng: Rng, label: Ints | None) -> Ints:
+    """`assign_folds` without regard to the classes, but for those that some fold would lack.
+
+    Were each task stratified, its training rows' share of a class would foretell that of its test rows, and a
+    search would learn not to shrink the tasks' intercepts.
+    """
+    folds = assign_folds(task, n_folds, rng)
+    if label is None:
+        return folds
+    has = np.zeros((label.max(initial=0) + 1, n_folds + 1), dtype=bool)
+    has[label, folds] = True
+    is_scarce = ~has[:, :-1].all(axis=1)[label]
+    return assign_folds(task, n_folds, rng, (label + 1) * is_scarce) if is_scarce.any() else folds
+
+
+def assign_matches(
+    task: Ints, label: Ints, match: Ints, n_folds: int, rng: Rng | None, assign: Assign = assign_folds
+) -> Ints:
+    """`assign`, where rows with one number in `match` go together. They make a stratum of their own."""
     _, first, place, sizes = np.unique(match, return_index=True, return_inverse=True, return_counts=True)
-    return assign_folds(task[first], n_folds, rng, np.where(sizes > 1, label.max() + 1, label[first]))[place]
+    return assign(task[first], n_folds, rng, np.where(sizes > 1, label.max() + 1, label[first]))[place]
 
 
 def ranks_within(group: Ints, order: Ints | None = None) -> Ints:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from groupmtl._data.folds import Rng, assign_folds, assign_matches, draw_within
+from groupmtl._data.folds import Assign, Rng, assign_blindly, assign_folds, assign_matches, draw_within
 from groupmtl._support.typing import Floats, Ints
 
 # Trials are listed one by one up to this many in all, or up to this many for each observation.
@@ -30,8 +30,8 @@ class Sample(NamedTuple):
 
 
 def deal_rows(sample: Sample, n_folds: int, rng: Rng, within_tasks: bool) -> Ints:
-    """Each observation's fold. Rows are dealt in their order in X, so the folds are TaskKFold's, and the
-    cells of one row stay together."""
+    """Each observation's fold. Rows are dealt in their order in X, so a regression's folds are
+    TaskKFold's, and the cells of one row stay together."""
     n_rows = sample.rows.max(initial=-1) + 1
     task, strata = np.full(n_rows, -1, dtype=np.int32), None
     task[sample.rows] = sample.task if within_tasks else 0
@@ -40,7 +40,7 @@ def deal_rows(sample: Sample, n_folds: int, rng: Rng, within_tasks: bool) -> Int
         strata = np.zeros(n_rows, dtype=np.int32)
         strata[sample.rows] = sample.label
         strata = strata[present]
-    dealt = assign_folds(task[present], n_folds, rng, strata)
+    dealt = assign_blindly(task[present], n_folds, rng, strata)
     folds = np.empty(n_rows, dtype=dealt.dtype)
     folds[present] = dealt
     return folds[sample.rows]
@@ -69,18 +69,18 @@ class ByObservation:
 class ByMatch:
     match: Ints  # each observation's; the numbers rise with the task
 
-    def _deal(self, sample: Sample, task: Ints, n_folds: int, rng: Rng) -> Ints:
+    def _deal(self, sample: Sample, task: Ints, n_folds: int, rng: Rng, assign: Assign) -> Ints:
         assert sample.label is not None
-        return assign_matches(task, sample.label, self.match, n_folds, rng)
+        return assign_matches(task, sample.label, self.match, n_folds, rng, assign)
 
     def folds(self, sample: Sample, n_folds: int, rng: Rng) -> list[np.ndarray]:
-        folds = self._deal(sample, sample.task, n_folds, rng)
+        folds = self._deal(sample, sample.task, n_folds, rng, assign_blindly)
         if folds.max() < 0:
-            folds = self._deal(sample, np.zeros_like(sample.task), n_folds, rng)
+            folds = self._deal(sample, np.zeros_like(sample.task), n_folds, rng, assign_blindly)
         return [folds == fold for fold in range(folds.max() + 1)]
 
     def half(self, sample: Sample, rng: Rng) -> np.ndarray:
-        return self._deal(sample, sample.task, 2, rng) == 1
+        return self._deal(sample, sample.task, 2, rng, assign_folds) == 1
 
     def draw(self, sample: Sample, rng: Rng) -> Floats:
         assert sample.weight is not None
@@ -96,7 +96,7 @@ class ByTrial:
     """Weights are whole numbers of trials. These are dealt at random: an even share for each fold would
     repeat the training rows' noise exactly."""
 
-    def _deal(self, sample: Sample, order: Ints, n_folds: int, rng: Rng) -> list[np.ndarray]:
+    def _deal(self, sample: Sample, order: Ints, n_folds: int, rng: Rng, assign: Assign) -> list[np.ndarray]:
         assert sample.weight is not None
         assert sample.label is not None
         task, counts = sample.task, sample.weight.astype(np.int64)
@@ -105,16 +105,16 @@ class ByTrial:
             # No task gives up all its trials.
             return [share * (np.bincount(task, counts - share) > 0)[task] for share in shares]
         trial = np.repeat(order, counts[order])
-        folds = assign_folds(task[trial], n_folds, rng, sample.label[trial])
+        folds = assign(task[trial], n_folds, rng, sample.label[trial])
         return [np.bincount(trial[folds == fold], minlength=len(counts)) for fold in range(n_folds)]
 
     def folds(self, sample: Sample, n_folds: int, rng: Rng) -> list[np.ndarray]:
         """Dealt in their order in X, so that these are the folds of the same trials given row by row."""
         order = np.argsort(sample.rows, kind="stable")
-        return [share for share in self._deal(sample, order, n_folds, rng) if share.any()]
+        return [share for share in self._deal(sample, order, n_folds, rng, assign_blindly) if share.any()]
 
     def half(self, sample: Sample, rng: Rng) -> np.ndarray:
-        return self._deal(sample, np.arange(len(sample.task)), 2, rng)[1]
+        return self._deal(sample, np.arange(len(sample.task)), 2, rng, assign_folds)[1]
 
     def draw(self, sample: Sample, rng: Rng) -> Floats:
         assert sample.weight is not None

@@ -20,7 +20,7 @@ class Family(ABC):
     is_quadratic: ClassVar[bool] = False
     # The link is the identity, so the target has a unit and an origin, and may be centred.
     has_units: ClassVar[bool] = False
-    # Targets are the numbers of classes, by which folds are stratified.
+    # Targets are the numbers of classes, each of which every fold should have.
     has_labels: ClassVar[bool] = False
     # The link is the logarithm, so the mean can be proportional to an exposure.
     has_counts: ClassVar[bool] = False
