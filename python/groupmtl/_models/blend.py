@@ -108,7 +108,9 @@ def interval_state(contest: Contest, entries: list[Entry], weights: Floats) -> d
             if not min(ours.sum(), theirs.sum()) > 0:
                 return {}
             needed = clipped_mean(ours / np.maximum(contest.foreseen(entry), 1e-300), counts)
-            return {"variance_ratio": np.array(max(ours.sum() / theirs.sum(), needed))}
+            # Flattered folds would make the blend look worse than the member.
+            ratio = 0.0 if entry.n_flattered and not weights @ single else ours.sum() / theirs.sum()
+            return {"variance_ratio": np.array(max(ratio, needed))}
     pooled = losses.sum() / rows.sum()
     own = (losses.sum(axis=0) + _POOLED_ROWS * pooled) / (rows.sum(axis=0) + _POOLED_ROWS)
     # A task's own rows helped to fit the population model, so this errs on the narrow side with few tasks.

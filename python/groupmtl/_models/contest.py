@@ -27,6 +27,8 @@ from groupmtl._support.typing import Floats
 
 # Standard errors come from the losses of each fold and task, and mean little from fewer than this many.
 _HEAT_CELLS = 12
+# In standard errors, how close to its posterior a hierarchical model comes on a fold.
+_FOLD_TOL = 0.3
 
 
 class OnFold(NamedTuple):
@@ -44,8 +46,9 @@ class Entry:
     member: Model  # the tuned fit on all the rows
     folds: list[OnFold] = field(default_factory=list)
     # On this many of the last folds, a hierarchical model has the variances that it learned from all the
-    # rows.
+    # rows. On the others it has learned them afresh, and these were its results before.
     n_flattered: int = 0
+    superseded: list[OnFold] = field(default_factory=list)
 
 
 class Contest:
@@ -72,7 +75,7 @@ class Contest:
             check_cancelled()
             model = entry.member
             if given.held_out is None:
-                model = hierarchy.on_part(train, candidate.tol).model(train, self._schema)
+                model = hierarchy.on_part(train, max(candidate.tol, _FOLD_TOL)).model(train, self._schema)
                 entry.n_flattered += 1
             entry.folds.append(_judge_hierarchical(model, test, given.score))
             shared.folds[at] = Fold(
@@ -87,8 +90,15 @@ class Contest:
         folds = self._given.folds
         due = range(len(folds))[len(folds) - entry.n_flattered : n_folds]
         calls = [(_resolved(entry), folds[at], self._schema, self._given.score) for at in due]
+        entry.superseded += entry.folds[due.start : due.start + len(due)]
         entry.folds[due.start : due.start + len(due)] = run_jobs(_hierarchical_on_fold, calls, self._n_jobs)
         entry.n_flattered -= len(due)
+
+    def most_flattery(self, entry: Entry) -> float:
+        """What its summed loss may still rise by, judging from the folds on which it has learned afresh."""
+        n_done = len(entry.superseded)
+        gap = self._blender([entry.folds, entry.superseded], n_done).most_gap(0, 1)
+        return max(gap, 0.0) * entry.n_flattered / n_done
 
     def enter(self, candidate: Estimator) -> Entry:
         """Tuned, and fitted again on each fold."""

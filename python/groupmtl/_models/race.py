@@ -21,6 +21,11 @@ _SWITCHES = ("share_mean", "standardize", "intercept_penalty")
 # A subspace or a group must pin down directions that a task's rows would otherwise pay for. Up to three
 # slopes, the hierarchical model learns all their correlations and groups itself.
 _FEWEST_SLOPES, _FEWEST_RESOLVED = 4, 2.0
+# No prior can gain more than the doubt about the slopes costs, and a better one gains a fraction of it. This
+# is the least share of the loss that is worth a search.
+_LEAST_DOUBT = 0.01
+# The validation rows that a search needs: to see gains of a thousandth, and to place a mere yardstick.
+_ENOUGH_ROWS, _YARDSTICK_ROWS = 2000, 100
 _LONG_WORK = 1e11  # multiply-adds: some minutes
 _SOLVES, _FITS = 60, 150  # typical of a hierarchical model with its folds, and of a search
 
@@ -74,7 +79,7 @@ class Race:
         if not verbose:
             _warn_if_long(works, sizes)
         pace = Pace("AutoMTL", works, verbose)
-        validation.is_frugal, validation.on_fits = True, pace.advance
+        validation.on_fits = pace.advance
         with pace.bar:
             for label in self._labels:
                 if CANDIDATES[label].needs_slopes and (
@@ -96,6 +101,10 @@ class Race:
             self._entries[label] = contest.open_with(estimator)
             return
         assert isinstance(estimator, Penalized)
+        contest.validation.enough_rows = _ENOUGH_ROWS
+        if label == "Independent" and self._entries and _no_room(mixed := self._first_two[0].member):
+            contest.validation.enough_rows = _YARDSTICK_ROWS
+            estimator.set_params(standardize=mixed.setting.standardize)
         if tuned := self._tuned.get(candidate.follows or ""):
             # The penalised models agree on the switches.
             estimator.set_params(
@@ -135,16 +144,21 @@ class Race:
         return found and f"its loss on {len(heat)} fold(s) was {found[1]:.1%} above {rivals[found[0]]}'s"
 
     def _settle_hierarchical(self) -> list[Entry]:
-        """Against real rivals it must be validated as they are. Gives the helpers."""
+        """Against real rivals it must be validated as they are, until it is sure of all the weight or of
+        none. Gives the helpers."""
         contest, entry = self._contest, self._entries.get("Hierarchical")
-        if entry is None or is_decided(contest, list(self._entries.values())):
+        entries = list(self._entries.values())
+        if entry is None or is_decided(contest, entries):
             return []
-        # Gaussian intervals need its honest errors.
-        if entry.n_flattered and not contest.validation.data.family.is_quadratic:
-            entries = list(self._entries.values())
-            if not contest.weigh(entries, [complexity(each.estimator._name) for each in entries])[0][0]:
+        complexities = [complexity(each.estimator._name) for each in entries]
+        while entry.n_flattered and contest.n_heat_folds:
+            blender = contest.blender(entries)
+            if not blender.weigh(complexities)[0]:
                 self._dropped["Hierarchical"] = "it earned no weight, even with variances from all the rows"
                 return [self._entries.pop("Hierarchical")]
+            if entry.superseded and blender.weigh(complexities, contest.most_flattery(entry))[0] == 1:
+                return []
+            contest.relearn(entry, max(len(entry.superseded) + 1, contest.n_heat_folds))
         contest.relearn(entry)
         return []
 
@@ -162,13 +176,18 @@ def _nothing_to_find(contest: Contest, entries: list[Entry]) -> str | None:
     if [each.estimator._name for each in entries] != ["Hierarchical", "Independent"]:
         return None
     mixed, alone = entries
-    n_slopes, resolved = _varying_slopes(mixed.member)
-    if contest.is_ahead(alone.folds, mixed.folds):
-        return None
+    return None if contest.is_ahead(alone.folds, mixed.folds) else _no_room(mixed.member)
+
+
+def _no_room(model: Model) -> str | None:
+    """Why this hierarchical fit leaves no room for a better structure of the slopes."""
+    n_slopes, resolved = _varying_slopes(model)
     if n_slopes < _FEWEST_SLOPES:
         return f"only {n_slopes} slope(s) vary by task, and Hierarchical learns their structure"
     if resolved < _FEWEST_RESOLVED:
         return f"a task's rows resolve only {resolved:.1f} of its slopes, too few to show a structure"
+    if (doubt := resolved / model.task_rows.mean()) < _LEAST_DOUBT:
+        return f"tasks have so many rows that doubt about their slopes is only {doubt:.1%} of the loss"
     return None
 
 

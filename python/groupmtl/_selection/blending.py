@@ -86,13 +86,14 @@ class Blender:
             :n_tasks
         ]
 
-    def weigh(self, complexities: list[int]) -> Floats:
+    def weigh(self, complexities: list[int], handicap: float = 0.0) -> Floats:
         """Weights for the first candidates, and zeros for the rest. A complexity is the number of strengths
-        and switches that are tuned on the folds, roughly."""
+        and switches that are tuned on the folds, roughly. The very first's summed loss is flattered by
+        `handicap`."""
         singles = np.eye(len(self._forecasts))[: len(complexities)]
         if len(singles) == 1 or not self.rows.size:
             return singles[np.argmin(complexities)]
-        return self._stack(singles, np.array(complexities)) @ singles
+        return self._stack(singles, np.array(complexities), handicap) @ singles
 
     def is_hopeless(self, rival: int, leader: int, share: float) -> bool:
         """Whether the rival could not earn weight from the leader on all the folds, of which these are that
@@ -104,12 +105,19 @@ class Blender:
         hurdle = _CAUTION * self._errors(ours - theirs) * np.sqrt(share)
         return bool(ours.sum() > theirs.sum() and slopes.sum() - _BENEFIT * self._errors(slopes) + hurdle > 0)
 
+    def most_gap(self, first: int, second: int) -> float:
+        """What the first's summed loss exceeds the second's by at most, with the benefit of some standard
+        errors."""
+        singles = np.eye(len(self._forecasts))
+        gaps = self.losses(singles[first]) - self.losses(singles[second])
+        return float(gaps.sum() + _BENEFIT * self._errors(gaps))
+
     def _errors(self, cells: Floats) -> Floats:
         """The standard errors of sums over the last two axes, which are folds and tasks."""
         gaps = cells - self.rows * cells.sum(axis=(-2, -1), keepdims=True) / self.rows.sum()
         return np.sqrt(np.square(gaps).sum(axis=(-2, -1)))
 
-    def _stack(self, singles: Floats, complexities: Ints) -> Floats:
+    def _stack(self, singles: Floats, complexities: Ints, handicap: float) -> Floats:
         cells = np.array([self.losses(single) for single in singles])
         totals, n = cells.sum(axis=(1, 2)), len(singles)
         # One unit of log likelihood. The noise is at most the best candidate's error.
@@ -119,6 +127,12 @@ class Blender:
         if not unit > 1e-12 * totals.max() / self.rows.sum():
             return np.eye(n)[totals.argmin()]
         cells, totals = cells / unit, totals / unit
+        # The quadratic through every pair's midpoint is the squared error itself, and close to the log loss.
+        curvature = np.zeros((n, n))
+        for i, j in combinations(range(n), 2):
+            middle = self.losses((singles[i] + singles[j]) / 2).sum() / unit
+            curvature[i, j] = curvature[j, i] = 2 * middle - totals[i] - totals[j]
+        totals[0] += handicap / unit
 
         # A candidate that errs wildly on a few tasks has a standard error as large as its gap. Were it as
         # good as the best, that would be at most twice the standard error of the best's own loss.
@@ -126,11 +140,6 @@ class Blender:
         doubts = np.minimum(self._errors(cells - best), 2 * self._errors(best))
         order = np.lexsort((totals + _OPTIMISM * complexities, complexities > 0))
         anchor = int(order[np.argmax((totals - totals.min() <= _PLAUSIBLE * doubts)[order])])
-        # The quadratic through every pair's midpoint is the squared error itself, and close to the log loss.
-        curvature = np.zeros((n, n))
-        for i, j in combinations(range(n), 2):
-            middle = self.losses((singles[i] + singles[j]) / 2).sum() / unit
-            curvature[i, j] = curvature[j, i] = 2 * middle - totals[i] - totals[j]
         slope = totals - totals[anchor] + _OPTIMISM * complexities + _TIE_BREAK * np.argsort(order)
         if not complexities[anchor]:
             others = np.arange(n) != anchor

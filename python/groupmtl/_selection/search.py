@@ -27,8 +27,7 @@ from groupmtl._support.typing import Floats
 _WORTHWHILE = 1e-4
 # Passes over the axes. The second lets each answer the others' moves, and more would cost as much again.
 _SWEEPS = 2
-# For a frugal search: the share that is worth a move, and the validation rows that show one of that size.
-_FRUGAL_WORTHWHILE, _ENOUGH_ROWS = 1e-3, 2000
+_FRUGAL_WORTHWHILE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -189,10 +188,8 @@ class Search:
         self._validation.on_fits(scores.size)
 
     def _folds(self) -> list[Fold]:
-        folds = self._validation.folds
-        if not self._validation.is_frugal:
-            return folds
-        return folds[: 1 + np.searchsorted(np.cumsum([_n_rows(test) for _, test in folds]), _ENOUGH_ROWS)]
+        folds, enough = self._validation.folds, self._validation.enough_rows
+        return folds[: 1 + np.searchsorted(np.cumsum([_n_rows(test) for _, test in folds]), enough)]
 
 
 def _n_rows(test: Dataset) -> float:

@@ -45,8 +45,12 @@ class Validation:
     reports_unseen: bool = True
     has_shape: bool = False  # whether `score_at` has been called
     needs_rows: bool = False  # Gram blocks forget how many rows made up a weight
-    is_frugal: bool = False  # whether searches save fits, as described in search.py
+    enough_rows: float = np.inf  # of validation, for a frugal search as described in search.py
     on_fits: Callable[[int], object] = lambda count: None  # told of a search's progress
+
+    @property
+    def is_frugal(self) -> bool:
+        return self.enough_rows < np.inf
 
     @cached_property
     def folds(self) -> list[Fold]:
