@@ -13,8 +13,8 @@ inline constexpr Index kNoise = 0, kShape = 1;
 
 struct Priors {
   std::vector<LevelPrior> levels;
-  // Shared coefficient j has the log variance parameters[shared_variances[j]] or, for -1,
-  // shared_precisions[j].
+  // Shared coefficient j has the log variance parameters[shared_variances[j]]. For an index of -1, it has the
+  // precision shared_precisions[j].
   Codes shared_variances;
   Vector shared_precisions;
   Shared treatment;

@@ -1,12 +1,10 @@
 // The prior of one factor's deviations, u_l ~ N(0, scale_l Sigma), as a function of the parameter vector.
 //
 // Sigma has one of three forms:
-//   scaled     log variances, and correlations that are exp(S) brought to a unit diagonal. A normal prior on
-//   the
-//              entries of S shrinks toward a diagonal Sigma if it is narrow, and lets the rank fall if it is
-//              wide;
-//   cholesky   the entries of a lower-triangular root, as in lme4, in which a singular Sigma is a smooth
-//   optimum; given      fixed precisions, of which each level has one.
+// - scaled: log variances, and correlations that are exp(S) brought to a unit diagonal. A normal prior on the
+//   entries of S shrinks toward a diagonal Sigma if it is narrow, and lets the rank fall if it is wide.
+// - cholesky: the entries of a lower-triangular root, as in lme4, so that a singular Sigma is no boundary.
+// - given: fixed precisions, of which each level has one.
 #pragma once
 
 #include <cmath>

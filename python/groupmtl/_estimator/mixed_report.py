@@ -62,7 +62,7 @@ def _readable(variances: tables.Table) -> dict[str, Any]:
     is_noise = variances["factor"] == tables.NOISE
     is_slope = np.isfinite(variances["correlation"]) & (variances["feature"] != tables.INTERCEPT)
     return variances | {
-        "feature": np.where(is_noise, None, variances["feature"]),
+        "feature": np.where(is_noise, np.array(None), variances["feature"]),
         "correlation": [
             f"{value:.2f}" if shown else None
             for value, shown in zip(variances["correlation"], is_slope, strict=True)

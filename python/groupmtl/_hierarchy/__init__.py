@@ -4,6 +4,7 @@ engine.
 coordinates   between the user's units and the standard ones used here
 rows          one problem's rows in those units
 columns       what the columns are like, and from that the prior of the shared coefficients
+shared_rows   rows of X that serve several tasks at once
 engine        one design in the core
 median_polish where a fit of Student's t starts
 memory        whether a design fits

@@ -26,8 +26,7 @@ _ROWS_PER_COVARIATE, _ROWS_PER_CONTRAST, _FEWEST_ROWS = 50, 10, 4
 _WEAK_VARIANCE = 4.0
 # On a link's scale, the prior sd of a level that is seen on a few rows only. It keeps separable rows finite.
 _RARE_LEVEL_SD = 2.5
-# Likewise of the intercept, for a class that never occurs; and of all effects where they are meant to be
-# flat.
+# Likewise of the intercept, for a class that never occurs; and of effects that are meant to be flat.
 _INTERCEPT_SD, _FLAT_SD = 10.0, 100.0
 # A direction with less of the largest one's variance is collinear: rounding to float32 leaves about 1e-14.
 _COLLINEAR = 1e-12
@@ -107,13 +106,15 @@ class Columns:
             expected = np.maximum(np.square(multipliers.min() / multipliers), 1e-10)
         return Ties(of_column, labels, np.zeros_like(labels), np.log(total * expected / expected.sum()))
 
+    def count_variances(self, slopes: Ints) -> int:
+        return len(np.unique(self._labels[slopes]))
+
     def summed_by_variance(self, slopes: Ints, values: Floats) -> Floats:
         """Each column of `values`, which go by slope, as the sum over the slopes that share its variance."""
         return values @ (self._labels[slopes] == self._labels[slopes, None])
 
     def sizes_differ(self) -> bool:
-        """Whether there are enough slopes, and their features' spreads far enough apart, to tell the two
-        apart."""
+        """Whether slopes that are alike per unit could be told from ones alike per standard deviation."""
         multipliers = self._multiplier[self.slopes[~self._is_listed[self.slopes]]]
         return len(multipliers) >= MANY and multipliers.max() > 1.5 * multipliers.min()
 
@@ -125,9 +126,10 @@ class Columns:
             np.hstack([self._curve_columns(), transform]), precisions, Ties.none(len(precisions))
         )
 
-    def learned_basis(self, slopes: Ints, standardize: bool, signal: float) -> SharedBasis:
-        """`signal` is the variance that the columns with a learned prior are expected to explain."""
-        is_flat = self._stay_flat(slopes)
+    def learned_basis(self, slopes: Ints, standardize: bool, signal: float, most_rows: float) -> SharedBasis:
+        """`signal` is the variance that the columns with a learned prior are expected to explain. The rows
+        count as no more than `most_rows`."""
+        is_flat = self._stay_flat(slopes, most_rows)
         flat, precisions = self._weakly_bound(self._orthonormal(slopes[is_flat]))
         # The others enter with what the flat ones leave of them, scaled to that.
         shrunk = slopes[~is_flat]
@@ -210,8 +212,7 @@ class Columns:
         transform = np.zeros((len(self.gram), np.count_nonzero(kept)))
         transform[slopes] = vectors[:, kept] / np.sqrt(values[kept])
         # Where tasks differ by far more than the noise, a mixture of columns that are determined well and
-        # badly would lose the latter's digits. So the basis is triangular, with those that are constant in
-        # tasks first.
+        # badly would lose the latter's digits. So the basis is triangular, with the tasks' properties first.
         order = self._independent(slopes)
         order = order[np.argsort(self.varies_within_tasks[order], kind="stable")]
         return transform @ np.linalg.qr(transform.T @ self.gram[:, order], mode="complete")[0]
@@ -229,12 +230,13 @@ class Columns:
         values, vectors = np.linalg.eigh((columns.T * leverages) @ columns)
         return basis @ vectors, values / _RARE_LEVEL_SD**2
 
-    def _stay_flat(self, slopes: Ints) -> np.ndarray:
+    def _stay_flat(self, slopes: Ints, most_rows: float) -> np.ndarray:
         rows, features = self._rows, self._rows.features[:, slopes]
         n_rows = rows.weight.sum()
         if not rows.family.has_units:  # rare events say less
             events = rows.weight @ rows.target
             n_rows = 4 * events * (1 - events / n_rows) if rows.family.has_labels else min(n_rows, 4 * events)
+        n_rows = min(n_rows, most_rows)
         is_extreme = (features == features.min(axis=0)) | (features == features.max(axis=0))
         is_contrast = is_extreme.all(axis=0) | ~self.varies_within_tasks[slopes]
         is_flat, unlisted = np.zeros(len(slopes), dtype=bool), ~self._is_listed[slopes]

@@ -13,6 +13,7 @@ from groupmtl._fitted import FactorEffects, MixedTasks, Model, Noise, Term, know
 from groupmtl._hierarchy.classical import learn_classically
 from groupmtl._hierarchy.columns import MANY, Columns, text_levels
 from groupmtl._hierarchy.coordinates import Coordinates
+from groupmtl._hierarchy.engine import Engine
 from groupmtl._hierarchy.learning import Choices, learn
 from groupmtl._hierarchy.posterior import Posterior, explain
 from groupmtl._hierarchy.rows import Rows
@@ -58,11 +59,12 @@ class Hierarchy:
         problems = coordinates.rows(data)
         columns = Columns(problems[0], schema, coordinates.space.multiplier, coordinates.target_scale)
         slopes, null_space = columns.slopes, columns.null_space()
-        varying = [options.varying, *(schema.coefs_of(factor.varying) for factor in schema.factors)]
-        if options.varying is None:
+        by_task = options.varying
+        if by_task is None:
             # A column that is constant within tasks would only repeat their intercepts.
             can_vary = columns.varies_within_tasks & (np.count_nonzero(data.task_rows) > 1)
-            varying[0] = np.flatnonzero(can_vary | (not options.share_mean))
+            by_task = np.flatnonzero(can_vary | (not options.share_mean))
+        varying = [by_task, *(schema.coefs_of(factor.varying) for factor in schema.factors)]
         tasks_slopes, *others = (np.intersect1d(slopes, each) for each in varying)
         choices = Choices(
             shared=slopes if options.share_mean else slopes[:0],
@@ -71,6 +73,7 @@ class Hierarchy:
             standardize=options.standardize,
         )
         structures, posteriors = [], []
+        engine: Engine | None
         for rows in problems:
             if options.is_classical:
                 structure, engine = learn_classically(rows, columns, choices.shared, choices.varying, limits)
@@ -223,7 +226,7 @@ def _posteriors(model: Model) -> list[Posterior]:
     return [
         Posterior(
             population=tasks.populations[at],
-            factors=[term.deviations[at] for term in (tasks, *factors)],
+            factors=[tasks.deviations[at], *(term.deviations[at] for term in factors)],
             prior=tasks.priors[at],
             memberships=np.empty((0, 0)),
             noise=tasks.noises,

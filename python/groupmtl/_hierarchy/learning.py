@@ -11,6 +11,7 @@ from groupmtl._hierarchy.engine import NOISE, Engine, plan_levels
 from groupmtl._hierarchy.memory import check_memory
 from groupmtl._hierarchy.refining import refine
 from groupmtl._hierarchy.rows import Rows
+from groupmtl._hierarchy.shared_rows import Condensed, DistinctRows, tasks_per_witness
 from groupmtl._hierarchy.structure import Likelihood, SolveLimits, Structure, fitted_family
 from groupmtl._hierarchy.variances import WORTHWHILE, Variances
 from groupmtl._support.typing import Floats, Ints
@@ -50,6 +51,7 @@ class _Candidate:
     columns: list[Ints]
     standardize: bool
     narrower: "_Candidate | None"  # the same without slopes by task, if that was tried
+    condensed: tuple[Condensed, Condensed] | None  # the shared and the tasks' columns, if they stood in
 
 
 def learn(
@@ -63,12 +65,16 @@ def learn(
         [each.variances.log_evidence() for each in stages],
         [learner.structure(each) for each in stages],
     )
-    prior, gain, slopes = refine(best.variances, limits)
-    richest = replace(learner.structure(best), task_prior=prior, variance_slopes=slopes)
+    prior, gain, slopes = refine(best.variances, limits, learner.dependence(best))
+    richest = learner.structure(best)
+    if best.condensed:
+        richest = replace(richest, task_prior=replace(richest.task_prior, scales=prior.scales))
+    else:
+        richest = replace(richest, task_prior=prior, variance_slopes=slopes)
     weights = _tempered([evidence[0] + gain, *evidence], engine.rows.weight.sum())[1:]
     weights[0] *= gain > 0  # otherwise it is the richest itself
     richest = replace(richest, plainer=tuple(pair for pair in zip(weights, plainer, strict=True) if pair[0]))
-    return richest, engine if engine.rows is rows else None
+    return richest, engine if engine.rows is rows and not best.condensed else None
 
 
 def _tempered(evidence: list[float], n_rows: float) -> Floats:
@@ -79,9 +85,8 @@ def _tempered(evidence: list[float], n_rows: float) -> Floats:
     prior keeps a say unless it is clearly beaten.
     """
     weights = softmax(np.array(evidence) / np.clip(np.sqrt(n_rows) / 2, 1.0, _HOTTEST))
-    weights = np.maximum(
-        weights - _LEAST_WEIGHT, 0.0
-    )  # subtracted, so that the fit is continuous in the data
+    # Subtracted, so that the fit is continuous in the data.
+    weights = np.maximum(weights - _LEAST_WEIGHT, 0.0)
     return weights / weights.sum()
 
 
@@ -100,14 +105,31 @@ class _Learner:
         self._likelihood = Likelihood(rows)
         self._most_flops = _MOST_FLOPS_OF_TWO if len(rows.sizes) == 2 else _MOST_FLOPS
         self._levels = plan_levels(rows, [1 + len(each) for each in choices.varying], self._most_flops)
+        self._distinct = DistinctRows.of(rows)
+        n_variances = columns.count_variances(np.union1d(choices.varying[0], choices.shared))
+        # The slopes then share one variance: any more freedom would be spent on the noise.
+        self._is_wide = self._distinct.are_few_for(n_variances)
+
+    def dependence(self, candidate: _Candidate) -> float:
+        """See `tasks_per_witness`. It is infinite where there are no rows to spare."""
+        if self._is_wide:
+            return np.inf
+        native = candidate.variances.engine.native
+        precisions, targets, _ = native.sites()
+        return tasks_per_witness(self._rows, self._distinct, precisions * (targets - native.margins()))
 
     def structure(self, candidate: _Candidate) -> Structure:
         """As it stands, with one prior for all the tasks."""
         variances, rows = candidate.variances, self._rows
         roots, n_shared = variances.solved.roots, len(candidate.basis.precisions)
+        precisions = variances.shared_precisions
+        if candidate.condensed:
+            shared, own = candidate.condensed
+            precisions = precisions[shared.sources] / np.square(shared.sizes)
+            roots = [np.diag(np.diag(roots[0])[own.sources] * own.sizes), *roots[1:]]
         return Structure(
             family=fitted_family(rows.family, variances.solved),
-            basis=replace(candidate.basis, precisions=variances.shared_precisions),
+            basis=replace(candidate.basis, precisions=precisions),
             treatment="integrated",
             columns=candidate.columns,
             roots=roots,
@@ -128,10 +150,15 @@ class _Learner:
         best = self._choose_columns(True)
         if not self._columns.sizes_differ():
             return best
+        if self._is_wide:
+            return self._better(best, self._choose_columns(False))
         per_unit = [self._ties(each[1:], False) for each in best.columns]
         if best.variances.gain_from(self._basis(False).ties, per_unit) < WORTHWHILE:
             return best
-        rival = self._choose_columns(False)
+        return self._better(best, self._choose_columns(False))
+
+    @staticmethod
+    def _better(best: _Candidate, rival: _Candidate) -> _Candidate:
         return rival if rival.variances.log_evidence() > best.variances.log_evidence() + WORTHWHILE else best
 
     def _choose_columns(self, standardize: bool) -> _Candidate:
@@ -139,19 +166,20 @@ class _Learner:
         if not (self._choices.prunes and len(slopes)):
             return self._fit(slopes, standardize, None)
         plain = self._fit(slopes[:0], standardize, None)
-        slopes = self._screen(slopes, plain.variances)
+        slopes = slopes if self._is_wide else self._screen(slopes, plain.variances)
         if not len(slopes):
             return plain
         wide = self._fit(slopes, standardize, plain)
         if wide.variances.log_evidence() < plain.variances.log_evidence() - _BENEFIT_OF_DOUBT:
             return plain
+        if self._is_wide:
+            return wide
         gains, shares = (each[1:] for each in wide.variances.gains(0))
         kept = (gains > 0) | (shares > _NEGLIGIBLE)
         return wide if kept.all() else self._fit(slopes[kept], standardize, wide)
 
     def _screen(self, slopes: Ints, plain: Variances) -> Ints:
-        """Where blocks of all the slopes would be costly, those that pass a score test against intercepts
-        alone.
+        """Where blocks of all the slopes would be costly, those that pass a score test.
 
         Task t's residuals pull on a slope with g, whose variance is i if the slope does not vary. The score
         is the sum of g² - i, in units of its spread between tasks, which allows for tasks that differ in
@@ -178,7 +206,10 @@ class _Learner:
         return slopes if scores.mean() > _SIGN_OF_ALL else slopes[scores > _SIGN_OF_ONE]
 
     def _basis(self, standardize: bool) -> SharedBasis:
-        return self._columns.learned_basis(self._choices.shared, standardize, self._likelihood.unit)
+        most_rows = len(self._distinct.first) if self._is_wide else np.inf
+        return self._columns.learned_basis(
+            self._choices.shared, standardize, self._likelihood.unit, most_rows
+        )
 
     def _fit(self, slopes: Ints, standardize: bool, earlier: _Candidate | None) -> _Candidate:
         rows, likelihood, varying = self._rows, self._likelihood, [slopes, *self._choices.varying[1:]]
@@ -187,16 +218,20 @@ class _Learner:
         check_memory(self._n_rows, self._sizes, [len(each) for each in by_factor], len(basis.precisions))
         margins = None if earlier is None else earlier.variances.engine.native.margins()
         features = [rows.features[:, each] for each in by_factor]
-        engine = Engine(rows, self._levels, rows.features @ basis.transform, features, margins=margins)
         factors = [self._ties(each, standardize) for each in varying]
-        variances = Variances(
-            engine,
-            Likelihood(rows, True) if basis.is_redundant else likelihood,
-            basis.ties,
-            basis.precisions,
-            factors,
-            self._limits,
-        )
+        shared, ties, precisions = rows.features @ basis.transform, basis.ties, basis.precisions
+        condensed = None
+        if self._is_wide:
+            condensed = (
+                Condensed.of(shared, ties, 0, self._distinct),
+                Condensed.of(features[0], factors[0], 0, self._distinct),
+            )
+            (shared, ties), (features[0], factors[0]) = (each[:2] for each in condensed)
+            precisions = condensed[0].of_columns(precisions)
+        engine = Engine(rows, self._levels, shared, features, margins=margins)
+        if basis.is_redundant:
+            likelihood = Likelihood(rows, True)
+        variances = Variances(engine, likelihood, ties, precisions, factors, self._limits)
         for factor, at in enumerate(variances.of_column):
             variances.values[at[0]] = np.log(likelihood.between / len(factors))
             if rows.cannot_vary(factor):
@@ -207,7 +242,8 @@ class _Learner:
             variances.start_from(earlier.variances)
         variances.fit()
         variances.fit_deviations()
-        return _Candidate(variances, basis, by_factor, standardize, earlier and (earlier.narrower or earlier))
+        narrower = earlier and (earlier.narrower or earlier)
+        return _Candidate(variances, basis, by_factor, standardize, narrower, condensed)
 
     def _ties(self, slopes: Ints, standardize: bool) -> Ties:
         """With the intercept first, as a kind of its own."""

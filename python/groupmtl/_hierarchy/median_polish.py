@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from groupmtl._hierarchy.rows import Rows
-from groupmtl._support.typing import Floats, Ints
+from groupmtl._support.numerics import group_medians
+from groupmtl._support.typing import Floats
 
 _FEWEST_ROWS = 3  # whose median one wild row cannot carry off
 _PLAUSIBLE = 6.0  # standard deviations, within which the median of fewer rows is believed too
@@ -25,12 +26,6 @@ def median_polish(rows: Rows, features: Sequence[Floats]) -> Floats:
     target, margins = rows.target - rows.offset, np.zeros(len(rows.target))
     for codes, spreads in parts * _SWEEPS:
         counts = np.bincount(codes, rows.weight)
-        medians = _medians(target - margins, rows.weight, codes, counts)[codes]
+        medians = group_medians(target - margins, rows.weight, codes)[codes]
         margins += medians * ((counts[codes] >= _FEWEST_ROWS) | (np.abs(medians) < _PLAUSIBLE * spreads))
     return margins
-
-
-def _medians(values: Floats, weights: Floats, codes: Ints, counts: Floats) -> Floats:
-    order = np.lexsort((values, codes))
-    middles = np.searchsorted(np.cumsum(weights[order]), np.cumsum(counts) - counts / 2)
-    return values[order[np.minimum(middles, len(order) - 1)]]

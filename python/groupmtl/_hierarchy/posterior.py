@@ -14,6 +14,7 @@ from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import Structure
 from groupmtl._hierarchy.task_scales import OwnScales, TaskLikelihoods, clipped_mean
+from groupmtl._support.numerics import triangular_root
 from groupmtl._support.typing import Floats, Ints
 
 _LEAST_REST = 1e-12  # of a variance that other sources explain wholly, so that its root has an inverse
@@ -148,7 +149,7 @@ def _explain_by(
     within = np.sqrt(clipped_mean(scale, rows.counts) * prior.shares)[:, None, None] * prior.roots
     prior_roots = [root - floor for root, floor in zip(structure.roots, structure.vanishing, strict=True)]
     if not prior.is_plain:
-        prior_roots[0] = np.linalg.qr(np.vstack([between, *within.swapaxes(1, 2)]), mode="r").T
+        prior_roots[0] = triangular_root(np.hstack([between.T, *within]))
     is_fresh = [
         needs_doubt & (np.bincount(codes, minlength=n) > 0)
         for codes, n in zip(rows.codes, rows.sizes, strict=True)
@@ -263,7 +264,7 @@ def read_deviations(
 
 def lower_roots(covariances: Floats) -> Floats:
     """Cholesky factors of matrices that are definite but for rounding."""
-    return np.linalg.cholesky(covariances * (1 + 1e-11 * np.eye(covariances.shape[-1])))
+    return np.asarray(np.linalg.cholesky(covariances * (1 + 1e-11 * np.eye(covariances.shape[-1]))), float)
 
 
 def _without(covariances: Floats, part: Floats) -> Floats:

@@ -19,11 +19,13 @@ _ROWS_FOR_SITES = 15
 # only for a task with this many times the usual noise, which would otherwise decide them.
 _ROWS_FOR_SCALES, _WILD = 5, 100
 # Groups are sought where a task's rows determine this many directions: its level, and part of one more.
-_DIRECTIONS_FOR_GROUPS = 1.25
+# They must also be this share of all that vary, or two tasks have too few in common to be compared.
+_DIRECTIONS_FOR_GROUPS, _SHARE_FOR_GROUPS = 1.25, 0.08
 
 
-def refine(variances: Variances, limits: SolveLimits) -> tuple[TaskPrior, float, Floats]:
-    """The tasks' prior, about how much log evidence it has gained, and the `variance_slopes`."""
+def refine(variances: Variances, limits: SolveLimits, dependence: float) -> tuple[TaskPrior, float, Floats]:
+    """The tasks' prior, about how much log evidence it has gained, and the `variance_slopes`. `dependence` is
+    how many tasks count as one."""
     engine, rows = variances.engine, variances.engine.rows
     n_tasks, labels = np.count_nonzero(rows.counts), np.zeros(rows.sizes[0], dtype=int)
     rows_per_task, gain = rows.counts.sum() / n_tasks, 0.0
@@ -42,7 +44,9 @@ def refine(variances: Variances, limits: SolveLimits) -> tuple[TaskPrior, float,
             variances.task_scales = own.scale
             engine.set_tasks(own.noise / tasks.noise)
     variances.fit_deviations(limits.tol)
-    structural_gain, *_ = [variances.fit_correlations(factor) for factor in range(len(rows.sizes))]
+    structural_gain = variances.fit_correlations(0, dependence) if np.isfinite(dependence) else 0.0
+    for factor in range(1, len(rows.sizes)):
+        variances.fit_correlations(factor)
     slopes = variance_slopes(
         engine, variances.solved, variances.curvature, variances.shared_precisions, variances.task_scales
     )
@@ -50,20 +54,15 @@ def refine(variances: Variances, limits: SolveLimits) -> tuple[TaskPrior, float,
     if not can_differ:
         return prior, structural_gain, slopes
 
-    can_group = (
-        n_tasks >= 2 * SMALLEST_GROUP
-        and variances.solved.determined[0].sum() > _DIRECTIONS_FOR_GROUPS * n_tasks
-    )
+    directions = variances.solved.determined[0] / n_tasks
+    can_group = n_tasks >= 2 * SMALLEST_GROUP * max(dependence - 1, 1)
+    can_group &= directions.sum() > max(_DIRECTIONS_FOR_GROUPS, _SHARE_FOR_GROUPS * len(directions))
     if can_group or structural_gain or engine.has_own_tasks:
         tasks = TaskLikelihoods.of(engine)
     if can_group and (found := find_groups(tasks, variances, limits)):
-        prior, labels = (
-            replace(prior, shares=found.shares, centres=found.centres, roots=found.roots),
-            found.labels,
-        )
-        structural_gain += found.gain
+        prior = replace(prior, shares=found.shares, centres=found.centres, roots=found.roots)
+        labels, structural_gain = found.labels, structural_gain + found.gain
     if structural_gain or engine.has_own_tasks:
-        # Scales that were plugged in bias the common level, and correlations and groups explain outliers
-        # away.
+        # Scales that were plugged in bias the common level, and the structure explains some outliers away.
         scales = learn_scales(tasks, prior, labels, variances.noise)[0]
     return prior if scales.is_common else replace(prior, scales=scales), gain + structural_gain, slopes

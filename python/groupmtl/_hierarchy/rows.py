@@ -42,7 +42,7 @@ class Rows:
     def totals(self, values: Floats, factor: int = 0) -> Floats:
         """Sums over each level's rows."""
         if values.ndim == 1:
-            return np.bincount(self.codes[factor], values, self.sizes[factor])
+            return np.asarray(np.bincount(self.codes[factor], values, self.sizes[factor]), float)
         n = len(values)
         member = sparse.csc_array((np.ones(n), self.codes[factor], np.arange(n + 1)), (self.sizes[factor], n))
         return member @ values

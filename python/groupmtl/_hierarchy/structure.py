@@ -36,9 +36,7 @@ class Structure:
     treatment: str  # of the shared coefficients
     columns: list[Ints]  # by factor, the intercept first
     roots: list[Floats]  # of each factor's covariance; the tasks' is the one that ignores groups
-    vanishing: list[
-        Floats
-    ]  # the part of each root that only keeps it invertible, where its optimum is singular
+    vanishing: list[Floats]  # the part of each root that only keeps a singular optimum invertible
     noise: float
     noise_freedom: float  # the degrees of freedom behind its estimate
     task_prior: TaskPrior

@@ -2,13 +2,13 @@
 
 All work is on the tasks' Gaussian likelihoods of their deviations, with the shared part and the other factors
 as fitted. So it is the same for every family, and never returns to the rows. Fitting the groups' priors costs
-as much as everything before it, and most data have no groups, so partitions are screened by a few steps of
-EM.
+as much as all that went before, and most data have no groups, so a few steps of EM screen each partition.
 """
 
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
+from scipy.special import logsumexp
 
 from groupmtl._families import Gaussian
 from groupmtl._groups.geometry import k_means
@@ -19,6 +19,7 @@ from groupmtl._hierarchy.rows import Rows, roots_as_rows
 from groupmtl._hierarchy.structure import Likelihood, SolveLimits
 from groupmtl._hierarchy.task_scales import TaskLikelihoods
 from groupmtl._hierarchy.variances import WORTHWHILE, Variances
+from groupmtl._support.numerics import triangular_root
 from groupmtl._support.typing import Floats, Ints
 
 SMALLEST_GROUP = 4
@@ -70,17 +71,24 @@ class _Quadratics:
         roots = roots_as_rows(self.information)
         target = (np.linalg.pinv(roots.swapaxes(1, 2), 1e-7) @ self.linear[..., None]).ravel()
         features, n_tasks = roots.reshape(len(target), -1), len(roots)
-        used = features.any(axis=1)
+        used = np.count_nonzero(features, axis=1) > 0
         used[:: roots.shape[1]] = True
         task = np.repeat(np.arange(n_tasks), roots.shape[1])[used]
         return replace(
             Rows.of_tasks(features[used], target[used], task, n_tasks, Gaussian()), noise_is_given=True
         )
 
+    def joint(self, groups: list[Group]) -> Floats:
+        """The log probability of each group together with each task's rows."""
+        return np.array([np.log(each.share) + self.under(each.centre, each.root)[0] for each in groups])
+
     def likeliest(self, groups: list[Group]) -> Ints:
-        return np.argmax(
-            [np.log(each.share) + self.under(each.centre, each.root)[0] for each in groups], axis=0
-        )
+        return self.joint(groups).argmax(axis=0)
+
+    def gain(self, groups: list[Group], root: Floats) -> float:
+        """Of the mixture over one prior, for a mean task."""
+        alone = self.under(np.zeros(len(root)), root)[0]
+        return float(np.mean(logsumexp(self.joint(groups), axis=0) - alone))
 
 
 def find_groups(tasks: TaskLikelihoods, whole: Variances, limits: SolveLimits) -> Grouping | None:
@@ -139,7 +147,7 @@ def _fit_groups(
         centre, doubt = engine.native.shared()
         both = np.hstack([basis @ variances.solved.roots[0], axes @ doubt.T])
         share = sizes[label] / sizes[sizes >= SMALLEST_GROUP].sum()
-        groups.append(Group(share, axes @ centre, np.linalg.qr(both.T, mode="r").T))
+        groups.append(Group(share, axes @ centre, triangular_root(both)))
         evidence += variances.log_evidence() + sizes[label] * np.log(share)
     return (evidence if (sizes[sizes > 0] >= SMALLEST_GROUP).all() else -np.inf), groups
 
@@ -147,7 +155,8 @@ def _fit_groups(
 def _propose(everyone: _Quadratics, counts: Floats, root: Floats, own_coefficients: float) -> Ints | None:
     """A partition that promises a gain. `own_coefficients` is how many, in effect, a task's rows
     determine."""
-    sample = np.sort(np.random.default_rng(0).permutation(len(counts))[:_SCREENED_TASKS])
+    order = np.random.default_rng(0).permutation(len(counts))
+    sample, others = np.sort(order[:_SCREENED_TASKS]), order[_SCREENED_TASKS : 2 * _SCREENED_TASKS]
     tasks = everyone.take(sample)
     baseline, means, covariances = tasks.under(np.zeros(len(root)), root)
 
@@ -177,6 +186,11 @@ def _propose(everyone: _Quadratics, counts: Floats, root: Floats, own_coefficien
     screened = [screen(labels) for labels in partitions]
     best = int(np.argmax([gain for gain, _ in screened]))
     if screened[best][0] <= 0:
+        return None
+    # Fitted priors flatter their own tasks by as much as they wrong others, so the mean of the two is fair.
+    groups = screened[best][1]
+    can_check = len(others) >= _SCREENED_TASKS / 3
+    if can_check and tasks.gain(groups, root) + everyone.take(others).gain(groups, root) <= 0:
         return None
     labels = cloud.groups()  # slower, and better at the number of groups where they are clean
     gain, groups = screen(labels)

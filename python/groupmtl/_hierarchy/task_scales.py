@@ -70,19 +70,17 @@ class TaskLikelihoods:
     def take(self, tasks: Ints) -> "TaskLikelihoods":
         if len(tasks) == len(self.counts):
             return self
-        arrays = (each[tasks] for each in (self.counts, self.noise, self.log_evidence))
-        return TaskLikelihoods(
-            Summaries(*(each[tasks] for each in self.summaries)), *arrays, self.learns_noise
-        )  # type: ignore[call-arg]
+        counts, noise, evidence = (each[tasks] for each in (self.counts, self.noise, self.log_evidence))
+        summaries = Summaries(*(each[tasks] for each in self.summaries))
+        return TaskLikelihoods(summaries, counts, noise, evidence, self.learns_noise)
 
     def profiles(self, centre: Floats, root: Floats, ratios: Floats) -> tuple[Floats, Floats]:
         """By task and ratio of scale to noise: the expected quadratic form at unit noise, and the log
         determinant."""
-        prior = centre, root, np.linalg.inv(root), ratios, self.noise
+        prior = centre, root, np.asarray(np.linalg.inv(root), float), ratios, self.noise
         quadratics, log_determinants = core.level_profiles(*self.summaries, *prior)
-        return np.maximum(
-            quadratics * self.noise[:, None], 0 if self.learns_noise else -np.inf
-        ), log_determinants
+        least = 0 if self.learns_noise else -np.inf
+        return np.maximum(quadratics * self.noise[:, None], least), log_determinants
 
     def weigh(self, centre: Floats, root: Floats, scales: ScalePrior) -> OwnScales:
         quadratics, log_determinants = self.profiles(centre, root, scales.ratios)

@@ -108,17 +108,15 @@ class Variances:
         ]
 
     def hold(self, parameters: np.ndarray, value: float) -> None:
-        self.values[parameters] = self._anchors[parameters] = self._lower[parameters] = self._upper[
-            parameters
-        ] = value
+        for each in (self.values, self._anchors, self._lower, self._upper):
+            each[parameters] = value
 
     def evidence_correction(self) -> float:
         """What integrating the hyperparameters out adds to the log likelihood, by Laplace's method."""
         covariance, gaps = self._prior_covariance(), self.values[: self._size] - self._anchors
         volume = np.linalg.slogdet(np.eye(self._size) + covariance * self._fisher)[1]
-        return -0.5 * float(gaps @ np.linalg.solve(covariance, gaps) + volume) - float(
-            self._correlation_costs.sum()
-        )
+        distance = gaps @ np.linalg.solve(covariance, gaps)
+        return -float((distance + volume) / 2 + self._correlation_costs.sum())
 
     def log_evidence(self) -> float:
         return self.solved.log_likelihood + self.evidence_correction()
@@ -128,11 +126,11 @@ class Variances:
         of that variance that a mean level's rows resolve."""
         at = self.of_column[factor]
         shares = self.solved.determined[factor] / self.engine.rows.sizes[factor]
-        return self.solved.gradient[at] + self._fisher[at] / 2, np.bincount(at, shares)[at]
+        return self.solved.gradient[at] + self._fisher[at] / 2, np.asarray(np.bincount(at, shares)[at], float)
 
     def fit(self, tol: float = ROUGH) -> None:
         """Moves the variances to their posterior mode, and any correlations with them."""
-        precision = np.linalg.inv(self._prior_covariance())
+        precision = np.asarray(np.linalg.inv(self._prior_covariance()), float)
         self._solve(
             Hyperprior(self._anchors, precision, self._lower, self._upper), self._correlation_spreads, tol
         )
@@ -144,13 +142,12 @@ class Variances:
 
     def fit_deviations(self, tol: float = ROUGH) -> None:
         """Sets the spread within each kind by the evidence of a Gaussian approximation, and fits again."""
-        # A kind that lies orders of magnitude from its anchor, as where one term dwarfs the others, takes it
-        # along.
+        # A kind that lies far from its anchor, as where one term dwarfs the others, takes the anchor along.
         gaps = np.bincount(self._kinds, self.values[: self._size] - self._anchors) / np.bincount(self._kinds)
         self._anchors = (
             self._anchors + (gaps - np.clip(gaps, -2 * _LEVEL_SPREAD, 2 * _LEVEL_SPREAD))[self._kinds]
         )
-        for kind in np.flatnonzero(self._spreads):
+        for kind in np.flatnonzero(self._spreads).tolist():
             self._spreads[kind] = _DEVIATION_SPREADS[self._foreseen_evidence(kind, self._anchors).argmax()]
         self.fit(tol)
 
@@ -159,7 +156,7 @@ class Variances:
         anchors = np.concatenate([self._anchors[:2], *(each.anchors for each in (shared, *factors))])
         return sum(
             self._foreseen_evidence(kind, anchors).max() - self._foreseen_evidence(kind, self._anchors).max()
-            for kind in np.flatnonzero(self._spreads)
+            for kind in np.flatnonzero(self._spreads).tolist()
         )
 
     def _foreseen_evidence(self, kind: int, anchors: Floats) -> Floats:
@@ -172,21 +169,16 @@ class Variances:
             (information / growth).sum(axis=1) + _LEVEL_SPREAD**-2
         )
         gaps = gaps - level[:, None]
-        twice = (
-            squares * np.square(gradient) - gaps * (2 * gradient + information * gaps)
-        ) / growth - np.log(growth)
-        # Spreads near 1 are the usual ones.
-        return (twice.sum(axis=1) - np.square(level / _LEVEL_SPREAD)) / 2 - np.square(
-            np.log(_DEVIATION_SPREADS)
-        )
+        fitted = (squares * np.square(gradient) - gaps * (2 * gradient + information * gaps)) / growth
+        evidence = ((fitted - np.log(growth)).sum(axis=1) - np.square(level / _LEVEL_SPREAD)) / 2
+        return evidence - np.square(np.log(_DEVIATION_SPREADS))  # spreads near 1 are the usual ones
 
-    def fit_correlations(self, factor: int) -> float:
-        """Doubles the spread of the correlations' prior while the evidence rises, and keeps it if the gain is
-        worthwhile.
+    def fit_correlations(self, factor: int, dependence: float = 1.0) -> float:
+        """Doubles the spread of the correlations' prior while the evidence rises. Returns the gain, if kept.
 
         The variances are held meanwhile. Their estimates are valid whatever the correlations, whereas at the
         joint mode they swell to fit the noise in q² entries. They are freed once the gain exceeds what q idle
-        parameters would add.
+        parameters would add. If `dependence` levels count as one, idle parameters add that much more.
         """
         q, at = len(self.of_column[factor]), slice(*self._correlations[factor : factor + 2])
         if q < 2:
@@ -197,29 +189,22 @@ class Variances:
         self._solve(held, ladder[0] * alone, ROUGH, max_iter=0)
         start = best = self.solved.log_likelihood
 
-        # The gradient and information at zero foretell the evidence of each spread, well enough to give up
-        # early.
+        # The gradient and information at zero foretell each spread's evidence well enough to give up early.
         growth = 1 + np.square(ladder)[:, None] * self.solved.correlation_information[factor]
-        foretold = (np.square(np.outer(ladder, self.solved.gradient[at])) / growth - np.log(growth)).sum(
-            axis=1
-        ) / 2
+        fitted = np.square(np.outer(ladder, self.solved.gradient[at])) / growth
+        foretold = (fitted - dependence * np.log(growth)).sum(axis=1) / 2
         for spread in ladder[max(foretold.argmax() - 1, 0) :] if foretold.max() > WORTHWHILE / 2 else ():
             self._solve(held, spread * alone, ROUGH)
-            volume = np.log1p(spread**2 * self.solved.correlation_information[factor]).sum()
+            volume = dependence * np.log1p(spread**2 * self.solved.correlation_information[factor]).sum()
             cost = (self.values[at] @ self.values[at] / spread**2 + volume) / 2
             if self.solved.log_likelihood - cost < best:
                 break
             best = self.solved.log_likelihood - cost
             if best > start + WORTHWHILE:
                 kept = self.values, self.solved, self.history, spread, cost
-        (
-            self.values,
-            self.solved,
-            self.history,
-            self._correlation_spreads[factor],
-            self._correlation_costs[factor],
-        ) = kept
-        if best > start + q / 2 + WORTHWHILE:
+        self.values, self.solved, self.history = kept[:3]
+        self._correlation_spreads[factor], self._correlation_costs[factor] = kept[3:]
+        if best > start + dependence * q / 2 + WORTHWHILE:
             self.fit()
         else:
             self._solve(held, 0 * alone, ROUGH, max_iter=0)
@@ -245,9 +230,8 @@ class Variances:
             self.history = self.solved.history
 
     def _prior_covariance(self) -> Floats:
-        covariance = _LEVEL_SPREAD**2 * (self._kinds == self._kinds[:, None]) + np.diag(
-            self._spreads[self._kinds] ** 2
-        )
+        covariance = np.diag(self._spreads[self._kinds] ** 2)
+        covariance += _LEVEL_SPREAD**2 * (self._kinds == self._kinds[:, None])
         covariance[SHAPE, SHAPE] = _SHAPE_SPREAD**2
         return covariance
 
@@ -256,12 +240,8 @@ class Variances:
         root, learned = self.engine.native.shared()[1], self._shared >= 0
         shares = 1 - self.shared_precisions * np.square(root).sum(axis=0)
         at = np.concatenate([self._shared[learned], *self.of_column])
-        fisher = (
-            np.bincount(
-                at, np.concatenate([np.square(shares[learned]), *self.solved.determined_squares]), self._size
-            )
-            / 2
-        )
+        squares = np.concatenate([np.square(shares[learned]), *self.solved.determined_squares])
+        fisher = np.bincount(at, squares, self._size) / 2
         if self.solved.information.size:
             fisher[:2] = np.maximum(np.diag(self.solved.information)[:2], 0)
         return fisher

@@ -37,8 +37,8 @@ def _mixtures(state: dict[str, Floats]) -> list[tuple[float, list[Component]]]:
         centre, factor = state[key + "centre"], state[key + "factor"]
         root = np.zeros((len(centre), max(len(factor), 1)))
         root[: len(factor), : len(factor)] = factor
-        arrays = (state[key + name] for name in ("ratios", "log_weights", "noises"))
-        scales = ScalePrior(*arrays, float(state[key + "freedom"]))  # type: ignore[call-arg]
+        ratios, log_weights, noises = (state[key + name] for name in ("ratios", "log_weights", "noises"))
+        scales = ScalePrior(ratios, log_weights, noises, float(state[key + "freedom"]))
         return Component(float(state[key + "share"]), centre, root, state[key + "spread"], scales)
 
     groups = sorted(key.removesuffix("share") for key in state if key.endswith(".share"))

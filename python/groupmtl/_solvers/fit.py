@@ -13,6 +13,7 @@ import numpy as np
 from groupmtl._data import Dataset, RowData
 from groupmtl._data.problem import Problem, Setting, Solution
 from groupmtl._families import Family
+from groupmtl._support.numerics import group_medians
 from groupmtl._support.typing import Floats
 
 # A shape has settled when refitting it changes the rows' losses by less than a share: this one in a fit
@@ -123,8 +124,6 @@ def safe_intercept_penalty(data: Dataset) -> float:
 
 def _task_medians(data: RowData) -> Floats:
     """Zero for a task with too few rows."""
-    order = np.lexsort([data.target, data.task])
-    below = np.arange(1, len(order) + 1) if data.weight is None else np.cumsum(data.weight[order])
-    halves = np.append(0, below)[data.starts[:-1]] + data.task_rows / 2
-    middles = order[np.searchsorted(below, halves).clip(max=len(order) - 1)]
-    return np.where(data.task_rows >= _FEWEST_ROWS, data.target[middles], 0.0)
+    weights = np.ones(len(data.target)) if data.weight is None else data.weight
+    medians = group_medians(data.target, weights, data.task, data.n_tasks)
+    return np.where(data.task_rows >= _FEWEST_ROWS, medians, 0.0)
