@@ -62,7 +62,8 @@ def test_a_two_dimensional_target_has_the_long_forms_intervals():
     Y = X @ TRUTH.coef[:5].T + np.random.RandomState(0).standard_normal((30, 5))
     long_X, task = np.repeat(X, 5, axis=0), np.tile(np.arange(5), 30)
     long = HierarchicalRegressor().fit(long_X, Y.ravel(), task=task).predict_interval(long_X, task=task)
-    assert_allclose(HierarchicalRegressor().fit(X, Y).predict_interval(X), long.reshape(30, 5, 2), atol=1e-5)
+    wide = HierarchicalRegressor(scale_targets=False).fit(X, Y)
+    assert_allclose(wide.predict_interval(X), long.reshape(30, 5, 2), atol=1e-5)
 
 
 def test_one_task_has_about_the_intervals_of_least_squares():

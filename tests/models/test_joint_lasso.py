@@ -21,7 +21,7 @@ MIXED = {"lam": 6.0, "l1_ratio": 0.8, "own_ratio": 0.3, "known_groups": GROUPS}
 
 
 def regressor(**params):
-    return JointLassoRegressor(**{"standardize": False, **params})
+    return JointLassoRegressor(**{"standardize": False, "scale_targets": False, **params})
 
 
 def many_targets(rows, features, targets, used, noise=1.0, seed=0):

@@ -2,7 +2,7 @@
 
 import copy
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from groupmtl._distributed.reduction import Reduction, count_blocks, union_of_id
 from groupmtl._distributed.survey import survey
 from groupmtl._input import Roles, Schema, listing
 from groupmtl._input.raw import RawData
+from groupmtl._input.units import TargetUnits
 from groupmtl._support.capabilities import check_capability
 from groupmtl._support.parameters import check_count
 
@@ -60,10 +61,15 @@ def read_training(
         )
     check_count("cv", cv, 2)
     given = aligned(given)
-    schema, precision, origin, target_origin = survey(given, estimator.task_column, takes_holes, name)
+    schema, precision, origin, target_origin, targets = survey(
+        given, estimator.task_column, takes_holes, name
+    )
     check_capability(estimator._name, len(schema.tasks), len(origin), sparse=False)
     if not estimator.fit_intercept:
         origin, target_origin = np.zeros_like(origin), 0.0
+    if estimator._scales_targets(schema):
+        units = TargetUnits.learn(targets, estimator.fit_intercept)
+        schema, target_origin = replace(schema, target_units=units), 0.0
     n_blocks = count_blocks(len(schema.tasks), len(origin), int(cv))
     seed = check_random_state(estimator.random_state).randint(2**31 - 1)
     data, unseen = Reduction(schema, name, precision, origin, target_origin, n_blocks, seed).run(given)

@@ -95,6 +95,8 @@ class Reduction:
         observed = read_partition(self.schema, part, self.name)
         if observed is None:
             return None
+        if self.schema.target_units is not None:
+            observed = self.schema.target_units.standardised(observed)
         assert observed.target is not None
         n_tasks = len(self.schema.tasks)
         blocks = _deal(observed, self.n_blocks, np.random.default_rng([self.seed, number]))

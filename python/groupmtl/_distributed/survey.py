@@ -17,6 +17,7 @@ from groupmtl._input.schema import check_usable
 from groupmtl._input.table import Table
 from groupmtl._input.task_ids import read_ids
 from groupmtl._input.text import MAX_LEVELS, check_levels, is_text
+from groupmtl._input.units import TargetMoments
 from groupmtl._support.typing import Floats
 
 
@@ -90,11 +91,11 @@ class _Mean:
 class _Census:
     tasks: _Tally  # by weight
     columns: dict[int, _Text | _Mean]  # by position in X, and the target under the key _TARGET
+    targets: TargetMoments  # of each column of a two-dimensional y
 
     def __add__(self, other: "_Census") -> "_Census":
-        return _Census(
-            self.tasks + other.tasks, {at: each + other.columns[at] for at, each in self.columns.items()}
-        )
+        columns = {at: each + other.columns[at] for at, each in self.columns.items()}
+        return _Census(self.tasks + other.tasks, columns, self.targets + other.targets)
 
 
 _TARGET = -1
@@ -119,6 +120,7 @@ def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
     observed = read_partition(
         bare, part._replace(X=no_features, task=None if ids is None else ids.codes), name
     )
+    by_column = TargetMoments(*np.zeros((4, len(tasks) * outline.wide)))
     if observed is None:
         row_weight: Floats | None = np.zeros(table.shape[0])
         totals, target = np.zeros(len(tasks)), _Mean.of(np.empty(0), None)
@@ -126,12 +128,14 @@ def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
         assert observed.target is not None
         row_weight, target = observed.row_weights(), _Mean.of(observed.target, observed.weight)
         totals = np.bincount(observed.task, observed.weight, len(tasks)).astype(np.float64)
+        if outline.wide:
+            by_column = TargetMoments.of(observed, len(tasks))
     means = {at: _Mean.of(values, row_weight) for at, values in numbers.items()}
     columns: dict[int, _Text | _Mean] = {**texts, **means}
     if outline.means is None and any(each.has_holes for each in columns.values()):
         # This refuses them now, and not a pass later.
         Encoding(outline.encoding.columns, {at: text.levels.values for at, text in texts.items()}).read(table)
-    return _Census(_Tally(tasks, totals), columns | {_TARGET: target})
+    return _Census(_Tally(tasks, totals), columns | {_TARGET: target}, by_column)
 
 
 class Survey(NamedTuple):
@@ -139,6 +143,7 @@ class Survey(NamedTuple):
     precision: Floats
     origin: Floats
     target_origin: float
+    targets: TargetMoments
 
 
 def survey(given: RawData, task_column: str | int | None, takes_holes: bool, name: str) -> Survey:
@@ -171,4 +176,4 @@ def survey(given: RawData, task_column: str | int | None, takes_holes: bool, nam
         )
     sources = schema.sources
     origin = np.where(sources.kind == NUMBER, means[sources.column], 0.0)
-    return Survey(schema, precision[sources.column], origin, float(means[_TARGET]))
+    return Survey(schema, precision[sources.column], origin, float(means[_TARGET]), census.targets)

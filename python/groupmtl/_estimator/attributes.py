@@ -34,7 +34,7 @@ class FittedAttributes:
     @property
     def _by_task(self) -> Floats:
         fitted = self._require_fitted()
-        coefficients = fitted.schema.linear_part(fitted.model.coefficients)
+        coefficients = fitted.schema.in_user_units(fitted.model.coefficients)
         return coefficients[0] if len(coefficients) == 1 else coefficients.swapaxes(0, 1)
 
     @property
@@ -60,7 +60,7 @@ class FittedAttributes:
     @property
     def population_coef_(self) -> Floats:
         """ndarray of shape (n_coefs,) or (n_classes, n_coefs): The slopes of the typical task, from which an
-        unseen task is predicted."""
+        unseen task is predicted. Under `scale_targets` they are in standard deviations of a target."""
         return self._by_task[-1, ..., :-1]
 
     @property

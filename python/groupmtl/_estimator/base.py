@@ -6,7 +6,7 @@ import os
 import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -28,7 +28,7 @@ from groupmtl._groups.structure import ModelStructure
 from groupmtl._hierarchy.added_tasks import fit_like_the_others
 from groupmtl._input import Observations, Roles, Schema, listing, read_training
 from groupmtl._input.raw import RawData
-from groupmtl._input.units import check_common_unit
+from groupmtl._input.units import TargetMoments, TargetUnits, check_common_unit
 from groupmtl._selection.scoring import make_score
 from groupmtl._selection.validation import Validation
 from groupmtl._storage import write_estimator
@@ -89,8 +89,9 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     _name: ClassVar[str]
     # Whether a task with much larger targets would swamp the others.
     _needs_common_unit: ClassVar[bool] = True
-    # What missing="auto" stands for.
+    # What missing="auto" and scale_targets="auto" stand for.
     _usual_missing: ClassVar[str] = "error"
+    _usually_scales_targets: ClassVar[bool] = False
     # Whether a θ in the solution was learned from the data, rather than given by the user.
     _learns_theta: ClassVar[bool] = False
     # Stands in for task= while a scorer, which cannot pass it, calls `predict`.
@@ -116,6 +117,16 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     @property
     def _takes_holes(self) -> bool:
         return (self._usual_missing if is_auto(self.missing) else self.missing) == "indicate"
+
+    @property
+    def _knows_noise(self) -> bool:
+        return getattr(self, "weight_kind", None) == "inverse_variance"
+
+    def _scales_targets(self, schema: Schema) -> bool:
+        if not (schema.wide and self._family(schema).has_units):
+            return False
+        wish = getattr(self, "scale_targets", False)
+        return self._usually_scales_targets and len(schema.tasks) > 1 if is_auto(wish) else bool(wish)
 
     def fit(
         self,
@@ -176,9 +187,14 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         check_capability(self._name, len(schema.tasks), features.shape[1], sparse.issparse(features))
         if not (features.shape[1] or self.fit_intercept):
             raise ValueError("X has no feature and fit_intercept=False, which leaves nothing to fit.")
-        validation = Validation(self._dataset(schema, observed), cv, self.random_state)
-        if schema.wide and validation.data.family.has_units and self._needs_common_unit:
+        family = self._family(schema)
+        if self._scales_targets(schema):
+            moments = TargetMoments.of(observed, len(schema.tasks), robust=not family.is_convex)
+            units = TargetUnits.learn(moments, self.fit_intercept, self._knows_noise)
+            schema = replace(schema, target_units=units)
+        elif schema.wide and family.has_units and self._needs_common_unit:
             check_common_unit(schema.tasks, observed)
+        validation = Validation(self._dataset(schema, observed), cv, self.random_state)
         validation.reports_unseen = self.unknown_task != "ignore"
         validation.split_arguments = lambda: (X, y, None if schema.wide else schema.tasks[codes])
         return schema, validation
@@ -194,6 +210,8 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     def _dataset(self, schema: Schema, observed: Observations) -> RowData:
         """Unseen tasks become one more, which the population model scores."""
         n_tasks = len(schema.tasks) + (len(observed.unseen) > 0)
+        if schema.target_units is not None:
+            observed = schema.target_units.standardised(observed, self._knows_noise)
         return RowData.read(observed, n_tasks, self._family(schema), centered=self.fit_intercept)
 
     def _finish(self, schema: Schema, model: Model) -> Self:

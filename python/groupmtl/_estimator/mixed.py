@@ -41,6 +41,7 @@ class MixedEstimator(Estimator):
     nonlinear: str | None = None
 
     _usual_missing = "indicate"
+    _usually_scales_targets = True
     _learns_theta = True
 
     def _check_params(self) -> None:
@@ -149,11 +150,17 @@ class MixedEstimator(Estimator):
     @property
     def coef_se_(self) -> Floats:
         """ndarray of the shape of `coef_`: The posterior standard deviation of each of its entries."""
-        errors = self._posterior("coef_se_").errors()[..., : self._schema.n_linear]
+        errors = self._schema.in_user_units(self._posterior("coef_se_").errors(), are_spreads=True)[..., :-1]
         return errors[0] if len(errors) == 1 else errors.swapaxes(0, 1)
 
     @property
     def log_evidence_(self) -> float:
         """float: The log marginal likelihood of the training rows, by which fits on the same rows can be
         compared. Under `prior="classical"` it is lme4's `logLik`."""
-        return tables.mixed_tasks(self._hierarchical("log_evidence_")).log_evidence
+        fitted = self._hierarchical("log_evidence_")
+        term, units = tables.mixed_tasks(fitted), fitted.schema.target_units
+        if units is None:
+            return term.log_evidence
+        # The density is that of y in the user's units.
+        logs = np.log(np.where(units.scales > 0, units.scales, 1.0))
+        return term.log_evidence - float(term.deviations[0].rows @ logs)

@@ -11,6 +11,7 @@ from groupmtl._estimator.lazy import is_lazy
 from groupmtl._fitted import Fitted, MixedTasks, Model
 from groupmtl._input import Observations, listing
 from groupmtl._input.raw import RawData
+from groupmtl._input.units import TargetMoments
 from groupmtl._support.threads import kernel_threads
 
 
@@ -18,14 +19,13 @@ def with_new_tasks(estimator: Any, given: RawData) -> Fitted:
     schema = estimator._schema
     name = type(estimator).__name__
     observed = schema.read(given.X, given.y, given.sample_weight, given.task, name=name, adding=True)
-    numbers = observed.task - len(schema.tasks)
-    if numbers.min() < 0:
-        known = listing(schema.tasks[np.unique(observed.task[numbers < 0])])
+    if (is_known := observed.task < len(schema.tasks)).any():
+        known = listing(schema.tasks[np.unique(observed.task[is_known])])
         remedy = (
             "update() takes in its new rows" if hasattr(estimator, "update") else "Only fit can update a task"
         )
         raise ValueError(f"Task {known} is in the model already. {remedy}.")
-    return _refitted(estimator, replace(observed, task=numbers), len(observed.unseen), estimator._add_tasks)
+    return _refitted(estimator, observed, len(schema.tasks), estimator._add_tasks)
 
 
 def with_more_rows(estimator: Any, given: RawData) -> Fitted:
@@ -34,21 +34,28 @@ def with_more_rows(estimator: Any, given: RawData) -> Fitted:
     schema = estimator._schema
     name = type(estimator).__name__
     observed = schema.read(given.X, given.y, given.sample_weight, given.task, name=name, updating=True)
-    return _refitted(estimator, observed, len(schema.tasks) + len(observed.unseen), estimator._update)
+    return _refitted(estimator, observed, 0, estimator._update)
 
 
 def _refitted(
-    estimator: Any, observed: Observations, n_tasks: int, step: Callable[[Model, RowData, np.ndarray], Model]
+    estimator: Any, observed: Observations, first: int, step: Callable[[Model, RowData, np.ndarray], Model]
 ) -> Fitted:
+    """`step` gets the data of the tasks from number `first` on."""
     model, schema = estimator._model, estimator._schema.extended(observed.unseen, observed.unseen_levels)
     term = model.task_term
     if isinstance(term, MixedTasks) and term.weight_kind == "inverse_variance" and observed.weight is None:
         raise ValueError(
             "The model was fitted with weight_kind='inverse_variance', so new rows need sample_weight too."
         )
-    observed = replace(observed, n_levels=tuple(len(each.levels) for each in schema.factors))
+    if schema.target_units is not None:
+        moments = TargetMoments.of(observed, len(schema.tasks), robust=not model.family.is_convex)
+        units = schema.target_units.extended(moments, model.setting.fit_intercept, estimator._knows_noise)
+        schema = replace(schema, target_units=units)
+        observed = units.standardised(observed, estimator._knows_noise)
+    n_levels = tuple(len(each.levels) for each in schema.factors)
+    observed = replace(observed, task=observed.task - first, n_levels=n_levels)
     with kernel_threads(estimator.n_jobs):
-        data = RowData.read(observed, n_tasks, model.family, model.setting.fit_intercept)
+        data = RowData.read(observed, len(schema.tasks) - first, model.family, model.setting.fit_intercept)
         model = step(model, data, observed.unseen)
     if not np.isfinite(model.coefficients).all():
         raise ValueError(

@@ -18,7 +18,24 @@ from groupmtl._support.parameters import check_choice
 from groupmtl._support.typing import Floats, Ints
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class Regressor(RegressorMixin, Estimator):
+    """A model of numbers. A class that joins it to a model must be a dataclass again.
+
+    Parameters
+    ----------
+    scale_targets : bool or "auto"
+        Standardise the columns of a two-dimensional y inside the fit, unless they are counts, so that their
+        units do not matter. Predictions, intervals, `coef_` and `intercept_` stay in your units. "auto" does
+        so for several columns in Hierarchical, AutoMTL and JointLasso, and not in the others.
+    """
+
+    scale_targets: bool | str = "auto"
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_choice("scale_targets", self.scale_targets, "auto", True, False)
+
     def _family(self, schema: Schema) -> Family:
         return Gaussian()
 
@@ -40,7 +57,7 @@ class Regressor(RegressorMixin, Estimator):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class FamilyRegressor(Regressor):
-    """A regressor for any family. A class that joins it to a model must be a dataclass again.
+    """A regressor for any family.
 
     Parameters
     ----------

@@ -30,9 +30,12 @@ def coef_table(estimator: Any) -> dict[str, np.ndarray]:
     indices = np.indices(shape).reshape(len(shape), -1)
     table = {name: labels[index] for (name, labels), index in zip(axes.items(), indices, strict=True)}
     table["coef"] = coefficients[:-1].flatten()
-    table["population"] = np.broadcast_to(coefficients[-1], shape).flatten()
+    typical = estimator._model.coefficients[:, -1:].repeat(shape[0], axis=1)
+    table["population"] = estimator._schema.in_user_units(typical).swapaxes(0, 1).flatten()
     if (term := estimator._model.task_term).has_posterior:
-        table["se"] = estimator._schema.linear_part(term.errors()).swapaxes(0, 1).flatten()
+        table["se"] = (
+            estimator._schema.in_user_units(term.errors(), are_spreads=True).swapaxes(0, 1).flatten()
+        )
     return table
 
 
@@ -53,11 +56,15 @@ def summary(estimator: Any) -> str:
         lines.append(
             f"Family: {family}" + ("" if at is None else f"; exposure: {cell(schema.column_name(at))}")
         )
+    if (units := estimator._schema.target_units) is not None:
+        lines.append("Targets: standardised. All but the last table is in standard deviations of a target.")
     for factor in estimator._schema.factors:
         lines.append(f"Factor {cell(factor.name)}: {len(factor.levels):,} level(s)")
     lines += [*estimator._describe_fit(), *estimator._describe_results()]
 
     tasks = {"task": estimator.tasks_, "rows": rows}
+    if units is not None:
+        tasks |= {"origin": units.origins, "scale": units.scales}
     if coefficients.ndim == 2:
         tasks["intercept"] = estimator.intercept_
     if (gain := getattr(estimator, "sharing_gain_", None)) is not None:

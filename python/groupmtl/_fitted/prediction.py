@@ -16,7 +16,8 @@ class Fitted:
     """Everything that `fit` learns. It is assigned last and whole, so a fit that fails or is interrupted
     leaves the earlier model as it was.
 
-    Results have the shape of the cells, or (n_rows, n_problems) where there are several problems.
+    Results have the shape of the cells, or (n_rows, n_problems) where there are several problems. Margins
+    and variances are in the model's units, and all that is said of y is in the user's.
     """
 
     schema: Schema
@@ -36,7 +37,7 @@ class Fitted:
 
     def means(self, observed: Observations) -> Floats:
         with np.errstate(over="ignore"):
-            return _finite(self.model.family.mean(self.margins(observed)), "A prediction")
+            return self._of_y(self.model.family.mean(self.margins(observed)), observed, "A prediction")
 
     def variances(self, observed: Observations, *, with_noise: bool = True) -> Floats:
         """Of the margin and, `with_noise`, of a new observation about it under the identity link."""
@@ -46,11 +47,12 @@ class Fitted:
     def deviations(self, observed: Observations) -> Floats:
         """The standard deviation of a new observation."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return _finite(self.model.family.deviations(*self._moments(observed)), "An interval")
+            deviations = self.model.family.deviations(*self._moments(observed))
+            return self._of_y(deviations, observed, "An interval", are_spreads=True)
 
     def bounds(self, observed: Observations, level: float) -> Floats:
         """Of a new observation, on a further axis of length 2."""
-        return _finite(self.model.family.bounds(*self._moments(observed), level), "An interval")
+        return self._of_y(self.model.family.bounds(*self._moments(observed), level), observed, "An interval")
 
     def mean_bounds(self, observed: Observations, level: float) -> Floats:
         """Of the mean of y, on a further axis of length 2."""
@@ -61,7 +63,16 @@ class Fitted:
             centres = centres + _scaled_log_odds(margins) - margins
         reach = special.ndtri((1 - level) / 2) * np.sqrt(doubt)
         with np.errstate(over="ignore"):
-            return _finite(family.mean(np.stack([centres + reach, centres - reach], axis=-1)), "An interval")
+            bounds = family.mean(np.stack([centres + reach, centres - reach], axis=-1))
+            return self._of_y(bounds, observed, "An interval")
+
+    def _of_y(self, values: Floats, observed: Observations, what: str, are_spreads: bool = False) -> Floats:
+        """In the user's units. The values have the cells' shape, and perhaps a further axis."""
+        if (units := self.schema.target_units) is not None:
+            task = Cells(observed, self.schema).task
+            origins, scales = units.of_tasks(task.reshape(task.shape + (1,) * (values.ndim - task.ndim)))
+            values = values * scales + (0.0 if are_spreads else origins)
+        return _finite(values, what)
 
     def _moments(self, observed: Observations) -> tuple[Floats, Floats, Floats]:
         """The margin's mean and variance, and the noise. An unseen level is in the variance alone."""

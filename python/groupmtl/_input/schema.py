@@ -17,6 +17,7 @@ from groupmtl._input.roles import Factor, read_levels, read_offset
 from groupmtl._input.table import Table, find_column
 from groupmtl._input.targets import TargetTable, read_weights
 from groupmtl._input.task_ids import read_ids
+from groupmtl._input.units import TargetUnits
 from groupmtl._support.typing import Floats, Ints
 
 
@@ -53,6 +54,7 @@ class Schema:
     flagged: tuple[int, ...] = ()
     factors: tuple[Factor, ...] = ()
     exposure_column: int | None = None
+    target_units: TargetUnits | None = None  # under scale_targets
     curves: Curves | None = None  # features beyond the encoded ones, which `coef_` leaves out
 
     @cached_property
@@ -95,6 +97,11 @@ class Schema:
     def linear_part(self, values: Floats) -> Floats:
         """Of values whose last axis has the coefficients and then the intercept, all but the curves'."""
         return values if self.curves is None else np.delete(values, np.s_[self.n_linear : -1], axis=-1)
+
+    def in_user_units(self, coefficients: Floats, are_spreads: bool = False) -> Floats:
+        """A model's coefficients, or their standard errors, as `coef_` has them."""
+        linear, units = self.linear_part(coefficients), self.target_units
+        return linear if units is None else units.restored(linear, are_spreads)
 
     def coefs_of(self, columns: Sequence[int]) -> Ints:
         """The coefficients that come from these positions in X, such as a factor's `varying`."""

@@ -40,6 +40,7 @@ _ROLES = {
     "family": "gaussian",
     "exposure_column": None,
     "weight_kind": "frequency",
+    "scale_targets": "auto",
     "nonlinear": None,
 }
 # These hold for the whole comparison, whatever a candidate has.

@@ -101,11 +101,11 @@ class Hierarchical(MixedEstimator):
 
     def _describe_fit(self) -> list[str]:
         model, lines = self._model, super()._describe_fit()
-        if not isinstance(term := model.task_term, MixedTasks):
+        if not isinstance(model.task_term, MixedTasks):
             return lines
         method = "REML" if model.family.is_quadratic else "maximum likelihood"
         prior = f"classical, by {method}" if self.prior == "classical" else "learned"
-        return [f"Prior: {prior}; log evidence {term.log_evidence:.2f}", *lines]
+        return [f"Prior: {prior}; log evidence {self.log_evidence_:.2f}", *lines]
 
 
 def _check_weights(data: Dataset, kind: str) -> None:

@@ -84,6 +84,7 @@ class JointLasso(WithKnownGroups):
     max_iter: int = 50_000
 
     _name = "JointLasso"
+    _usually_scales_targets = True
 
     @property
     def selected_(self) -> np.ndarray:

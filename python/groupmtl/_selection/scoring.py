@@ -35,7 +35,7 @@ def make_score(estimator: Any, schema: Schema, family: Family, given: RawData) -
     vars(blank).pop("_fitted", None)
     blank.unknown_task, blank.cv = "ignore", None
     if isinstance(scorer, _METRIC_SCORER):
-        return _MetricScore(scorer, blank, schema)
+        return _MetricScore(scorer, blank, schema, is_named=isinstance(scoring, str))
     parameters = inspect.signature(scorer).parameters.values()
     if any(each.name == "y_true" for each in parameters):
         raise ValueError(
@@ -60,11 +60,16 @@ def _stand_in(blank: Any, schema: Schema, family: Family, coefficients: Floats, 
 @dataclass
 class _MetricScore:
     """Such a scorer needs only predictions, so it is shown a model whose features are the margins. That pools
-    the observed cells of a two-dimensional y, and parses no input again."""
+    the observed cells of a two-dimensional y, and parses no input again.
+
+    Under `scale_targets`, a scorer given by name sees each column over its scale, so that no unit decides. It
+    sees the user's zero, which relative errors and logarithms need. Any other may know the user's units.
+    """
 
     scorer: Any
     blank: Any
     schema: Schema
+    is_named: bool
 
     def __call__(self, test: Dataset, coefficients: Floats) -> float:
         assert isinstance(test, RowData)
@@ -77,6 +82,10 @@ class _MetricScore:
         margins = test.margins(coefficients).T
         if test.family.has_counts:
             margins = margins.clip(-_LARGEST_LOG, _LARGEST_LOG)
+        if (units := self.schema.target_units) is not None:
+            origins, scales = units.of_tasks(test.task)
+            sizes = np.where(scales > 0, scales, np.abs(origins) + (origins == 0)) if self.is_named else 1.0
+            truth, margins[:, 0] = ((each * scales + origins) / sizes for each in (truth, margins[:, 0]))
         return float(self.scorer(estimator, margins, truth, **weights))
 
 

@@ -28,6 +28,7 @@ from groupmtl._fitted import (
 )
 from groupmtl._input import Factor, Schema
 from groupmtl._input.curves import Curves, Spline
+from groupmtl._input.units import TargetUnits
 from groupmtl._storage.archive import NewerFile
 from groupmtl._storage.shapes import (
     Place,
@@ -236,6 +237,7 @@ _SCHEMA = Record(
         "flagged": _POSITIONS,
         "factors": sequence(record(Factor), kind=tuple),
         "exposure_column": optional(integer),
+        "target_units": optional(record(TargetUnits)),
         "curves": optional(record(Curves)),
     },
     {
@@ -303,12 +305,20 @@ RECORDS: dict[str, Record] = {
             "has no single term for its exposure": lambda f: (
                 f.schema.exposure_column is None or f.model.terms.count(Exposure()) == 1
             ),
+            "has units for targets that have none": lambda f: (
+                f.schema.target_units is None or (f.schema.wide and f.model.family.has_units)
+            ),
             "has several problems for a two-dimensional y": lambda f: (
                 not f.schema.wide or len(f.model.solutions) == 1
             ),
         },
     ),
     "schema": _SCHEMA,
+    "target_units": Record(
+        TargetUnits,
+        {"origins": array("tasks", finite=True), "scales": array("tasks", finite=True)},
+        {"has a negative scale": lambda u: (u.scales >= 0).all()},
+    ),
     "factor": Record(
         Factor, {"name": text, "columns": _POSITIONS, "varying": _POSITIONS, "levels": array("levels", None)}
     ),

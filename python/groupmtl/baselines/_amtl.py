@@ -120,6 +120,7 @@ class AMTL(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class AMTLRegressor(Regressor, AMTL):
     """Least squares with each task near a non-negative combination of tasks whose loss is low."""
 

@@ -121,6 +121,7 @@ class GAMTL(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class GAMTLRegressor(Regressor, GAMTL):
     """Least squares with each task near a combination of the others, chosen by the trace lasso."""
 

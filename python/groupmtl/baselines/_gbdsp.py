@@ -142,6 +142,7 @@ class GBDSP(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class GBDSPRegressor(Regressor, GBDSP):
     """Least squares with shared components, each of which serves one group of tasks."""
 

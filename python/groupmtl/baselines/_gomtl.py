@@ -95,6 +95,7 @@ class GOMTL(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class GOMTLRegressor(Regressor, GOMTL):
     """Least squares with each task a sparse combination of shared components."""
 

@@ -56,6 +56,7 @@ class KMSV(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class KMSVRegressor(Regressor, KMSV):
     """Ridge regression with a bound on the rank of the coefficients."""
 

@@ -64,6 +64,7 @@ class MeTaG(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class MeTaGRegressor(Regressor, MeTaG):
     """Least squares with the distances between all pairs of tasks' coefficients. Convex."""
 

@@ -43,6 +43,7 @@ class MTFL(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class MTFLRegressor(Regressor, MTFL):
     """Least squares with the squared trace norm of the coefficients. Convex."""
 

@@ -98,6 +98,7 @@ class RMTL(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class RMTLRegressor(Regressor, RMTL):
     """Least squares with coefficients of low rank, except for a few outlying tasks. Convex."""
 

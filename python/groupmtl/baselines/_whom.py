@@ -124,6 +124,7 @@ class Whom(Baseline):
 
 
 @public
+@dataclass(kw_only=True, repr=False, eq=False)
 class WhomRegressor(Regressor, Whom):
     """Least squares with a squared trace norm within each of several learned groups."""
 

@@ -44,6 +44,12 @@ def residuals(
     kept = weight > 0
     means, weight = _means(fitted, observed, problem)[kept], weight[kept]
     gaps, meaning = _targets(fitted, observed, problem)[kept] - means, "residual"
+    if (units := fitted.schema.target_units) is not None:
+        # In their own units the columns would hide each other. A constant has no residual.
+        origins, scales = units.of_tasks(observed.task[kept])
+        scales = np.where(scales > 0, scales, np.inf)
+        means, gaps, meaning = (means - origins) / scales, gaps / scales, "residual of a standardised target"
+        weight = weight * scales**2 if model._knows_noise else weight
     if family.has_counts:
         gaps /= np.sqrt(np.maximum(family.variance(fitted.margins(observed)[kept]), np.finfo(float).tiny))
         meaning = "Pearson residual"
