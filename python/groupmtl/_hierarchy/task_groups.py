@@ -9,6 +9,7 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
+from scipy.stats import sem
 
 from groupmtl._families import Gaussian
 from groupmtl._groups.geometry import k_means
@@ -85,10 +86,9 @@ class _Quadratics:
     def likeliest(self, groups: list[Group]) -> Ints:
         return self.joint(groups).argmax(axis=0)
 
-    def gain(self, groups: list[Group], root: Floats) -> float:
-        """Of the mixture over one prior, for a mean task."""
-        alone = self.under(np.zeros(len(root)), root)[0]
-        return float(np.mean(logsumexp(self.joint(groups), axis=0) - alone))
+    def gains(self, groups: list[Group], root: Floats) -> Floats:
+        """Each task's, of the mixture over one prior."""
+        return logsumexp(self.joint(groups), axis=0) - self.under(np.zeros(len(root)), root)[0]
 
 
 def find_groups(tasks: TaskLikelihoods, whole: Variances, limits: SolveLimits) -> Grouping | None:
@@ -187,11 +187,11 @@ def _propose(everyone: _Quadratics, counts: Floats, root: Floats, own_coefficien
     best = int(np.argmax([gain for gain, _ in screened]))
     if screened[best][0] <= 0:
         return None
-    # Fitted priors flatter their own tasks by as much as they wrong others, so the mean of the two is fair.
-    groups = screened[best][1]
-    can_check = len(others) >= _SCREENED_TASKS / 3
-    if can_check and tasks.gain(groups, root) + everyone.take(others).gain(groups, root) <= 0:
-        return None
+    if len(others) >= _SCREENED_TASKS / 3:
+        # Fitted priors flatter their own tasks by as much as they wrong others, so their sum is fair.
+        gains = [each.gains(screened[best][1], root) for each in (tasks, everyone.take(others))]
+        if sum(map(np.mean, gains)) <= 2 * np.hypot(*map(sem, gains)):
+            return None
     labels = cloud.groups()  # slower, and better at the number of groups where they are clean
     gain, groups = screen(labels)
     if gain <= 0:
