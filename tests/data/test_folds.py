@@ -41,7 +41,7 @@ def test_blind_folds_ignore_the_classes_unless_one_is_scarce():
 
 
 def test_a_tasks_training_rows_do_not_foretell_its_held_out_classes():
-    """The classes are tosses of a coin. Folds that were stratified within tasks would score about 0.66."""
+    """The classes are tosses of a coin. Folds that were stratified within tasks would score about 0.68."""
     rng = np.random.default_rng(0)
     X, y, task = rng.normal(size=(2000, 1)), rng.integers(2, size=2000), np.arange(2000) % 200
     model = GroupTraceNormClassifier(random_state=0).fit(X, y, task=task)
