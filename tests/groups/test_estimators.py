@@ -7,6 +7,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
 
 import groupmtl
+from groupmtl import HierarchicalClassifier
 from groupmtl.baselines import WhomRegressor
 from groupmtl.datasets import make_bigmtl_regression
 
@@ -190,3 +191,16 @@ def test_whom_reports_its_groups_only_where_the_coefficients_show_some():
     model = WhomRegressor(lam=0.1, n_groups=3).fit(data.X, data.y, task=data.task)
     assert model._structure.theta.argmax(axis=1).any()
     assert not model.task_groups().any()
+
+
+@pytest.mark.parametrize(("n_rows", "gap", "n_groups"), [(2, 0, 1), (5, 0, 1), (16, 0, 1), (12, 6, 2)])
+def test_tasks_with_equal_counts_of_a_few_labels_are_no_group(n_rows, gap, n_groups):
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(300), n_rows)
+    X = rng.normal(size=(len(task), 1))
+    level = gap * (np.arange(300) % 2 - 0.5) if gap else rng.normal(size=300)
+    y = rng.logistic(0.3 * X[:, 0] + level[task]) > 0
+    model = HierarchicalClassifier(varying=[]).fit(X, y, task=task)
+    groups = model.task_groups()
+    assert groups.max() + 1 == n_groups
+    assert np.array_equal(model.task_affinity() > 0.5, groups == groups[:, None])
+    assert model.task_groups(2).max() == 1

@@ -34,13 +34,18 @@ class TaskCloud:
 
     `points` has one row of coefficients per task, `n_rows` is how many rows each was estimated from,
     and `factor` is F in Z = F Fᵀ for a model that has a Z. The last `n_added` tasks join groups,
-    and change none.
+    and change none. `most` is a ceiling on the number of groups that are found.
     """
 
     def __init__(
-        self, points: Floats, n_rows: Floats, factor: Floats | None = None, n_added: int = 0
+        self,
+        points: Floats,
+        n_rows: Floats,
+        factor: Floats | None = None,
+        n_added: int = 0,
+        most: int | None = None,
     ) -> None:
-        n_features = points.shape[1]
+        n_features, self._most = points.shape[1], most
         points = points / (np.abs(points).max(initial=0.0) or 1.0)
         if n_features > len(points):
             points = points @ principal_axes(points)[1]
@@ -138,11 +143,17 @@ class TaskCloud:
 
     @cached_property
     def _found(self) -> tuple[Ints, bool]:
-        """The sample's labels, and whether centres alone explain them.
+        """The sample's labels, and whether centres alone explain them."""
+        if self._most == 1:
+            return np.zeros(len(self._sample), dtype=np.intp), True
+        labels, by_centre = self._find()
+        if self._most and labels.max() >= self._most:
+            return k_means(self._points[self._sample], range(self._most, self._most + 1))[0], True
+        return labels, by_centre
 
-        The far end of a subspace can pass for a cluster, but then the other subspaces are left
-        together in one cluster. So clusters stand only if none has subspaces inside it.
-        """
+    def _find(self) -> tuple[Ints, bool]:
+        """The far end of a subspace can pass for a cluster, but then the other subspaces are left
+        together in one cluster. So clusters stand only if none has subspaces inside it."""
         points = self._points[self._sample]
         if self._clusters.any():
             members = [np.flatnonzero(self._clusters == c) for c in range(self._clusters.max() + 1)]

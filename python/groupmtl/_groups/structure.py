@@ -5,10 +5,17 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from groupmtl._fitted import Model
+from groupmtl._fitted import MixedTasks, Model
 from groupmtl._groups.geometry import group_means, principal_axes, renumber
 from groupmtl._groups.partition import TaskCloud
 from groupmtl._support.typing import Floats, Ints
+
+# Labels and small counts give a task only a few possible estimates, and equal ones pass for a cluster. That
+# holds for an intercept alone, and for slopes too with fewer rows than this.
+_FEW_ROWS = 15
+# Of a posterior error. Those estimates lie at most about one error apart, so this fills the gaps between
+# them, and hardly those between real groups.
+_BLUR = 0.4
 
 
 def task_points(slopes: Floats, spread: Floats) -> Floats:
@@ -29,6 +36,25 @@ def level_affinity(levels: Floats, labels: Ints) -> Floats:
     affinity += labels == labels[:, None]
     affinity /= 2
     return affinity
+
+
+def blurred_coefficients(model: Model, has_slopes: bool) -> Floats | None:
+    """The fitted tasks' coefficients plus a little of their posterior error, where a hierarchical model's
+    estimates take only a few values. The groups that survive this are counted."""
+    term = (model.members[int(model.state["weight"].argmax())] if model.members else model).task_term
+    n_fitted = len(model.solutions[0].point) - 1
+    if not isinstance(term, MixedTasks) or model.family.has_units:
+        return None
+    if has_slopes and np.median(model.task_rows[:n_fitted]) >= _FEW_ROWS:
+        return None
+    rng, errors = np.random.default_rng(0), np.zeros_like(model.coefficients[:, :n_fitted])
+    for own, each in zip(errors, term.deviations, strict=True):
+        own[:, each.columns] = np.einsum(
+            "tij,tj->ti", each.roots[:n_fitted], rng.normal(size=own[:, each.columns].shape)
+        )
+    errors *= _BLUR * term.units
+    errors[..., -1] -= errors[..., :-1] @ term.center
+    return model.coefficients[:, :n_fitted] + errors
 
 
 class ModelStructure:
@@ -125,7 +151,12 @@ class ModelStructure:
     def _cloud(self) -> TaskCloud:
         points = self._slopes if self._levels is None else self._levels
         factor = np.hstack(self._factors) if self._factors else None
-        return TaskCloud(points, self._model.task_rows, factor, len(points) - self._n_fitted)
+        rows, most = self._model.task_rows, None
+        if (draws := blurred_coefficients(self._model, self._levels is None)) is not None:
+            levels = draws[..., -1].T - draws[..., -1].min(axis=1)
+            blurred = task_points(draws[..., :-1], self._model.spread) if self._levels is None else levels
+            most = int(TaskCloud(blurred, rows[: self._n_fitted]).groups().max()) + 1
+        return TaskCloud(points, rows, factor, len(points) - self._n_fitted, most)
 
 
 class ImposedStructure(ModelStructure):
