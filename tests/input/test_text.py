@@ -42,6 +42,12 @@ def test_numbered_names_are_labels(pattern):
         read(column(pattern, NUMBERS - 9))
 
 
+@pytest.mark.parametrize("pattern", ["Jan {:02}", "feb{}", "March-{}", "SEP {}"])
+def test_days_of_a_month_are_no_numbered_names(pattern):
+    with pytest.warns(UserWarning, match="'odd'.*amounts or dates"):
+        read(column(pattern, NUMBERS - 9))
+
+
 def test_amounts_among_mostly_placeholders():
     with pytest.warns(UserWarning, match="'odd'.*amounts or dates"):
         read(pd.concat([column("{}", NUMBERS), column("n/a", range(200))]))

@@ -1,5 +1,6 @@
 """Whether a column is text, and whether its text is really labels."""
 
+import calendar
 import math
 import re
 import warnings
@@ -18,6 +19,9 @@ _PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}")
 # Digits that belong to a name: "s12", "plot_3", "AB1 2CD", "SKU-1234", "room #7".
 _NAME = re.compile(r"\D*(?:[^\W\d]\d.*|[^\W\d]-\d+|#\d+)", re.DOTALL)
 _WORD_AND_NUMBER = re.compile(r"(?:[^\W\d]+ )+(\d{1,9})")
+# A month is no name, though its days count off as sites do. The names are those of the process's locale.
+_MONTHS = {name.casefold() for name in (*calendar.month_name, *calendar.month_abbr)}
+_WORD = re.compile(r"[^\W\d]+")
 # So few amounts, such as doses or age bands, lose little by having a coefficient each.
 _FEW_AMOUNTS = 6
 
@@ -73,12 +77,14 @@ def _amounts(texts: list[str]) -> np.ndarray:
     counted = [_WORD_AND_NUMBER.fullmatch(text) for text in texts]
     serials = [int(match[1]) for match in counted if match]
     are_serials = bool(serials) and 4 * min(serials) <= len(serials) and max(serials) <= 4 * len(serials)
+
+    def is_name(text: str, match: re.Match[str] | None) -> bool:
+        is_spelt_so = _NAME.fullmatch(text) or (match and are_serials)
+        return bool(is_spelt_so) and _MONTHS.isdisjoint(_WORD.findall(text.casefold()))
+
+    pairs = zip(texts, counted, strict=True)
     return np.array(
-        [
-            any(map(str.isdecimal, text)) and not (_NAME.fullmatch(text) or (match and are_serials))
-            for text, match in zip(texts, counted, strict=True)
-        ],
-        dtype=bool,
+        [any(map(str.isdecimal, text)) and not is_name(text, match) for text, match in pairs], bool
     )
 
 
