@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from common.cases import example, fixed, main_estimators
-from groupmtl import GroupTraceNormRegressor, IndependentClassifier, plot
+from groupmtl import GroupTraceNormRegressor, HierarchicalRegressor, IndependentClassifier, plot
 from groupmtl.datasets import make_bigmtl_regression
 
 # Matplotlib would typeset the first, and fail on the second.
@@ -64,6 +64,17 @@ def test_heat_maps_are_ordered_by_group():
     assert [label.get_text()[:9] for label in ax.get_yticklabels()] == [
         name[:9] for name in model.tasks_[order]
     ]
+
+
+@pytest.mark.parametrize("varying", [[], [0]])
+def test_many_tasks_are_sorted_within_their_groups(varying):
+    rng, task = np.random.default_rng(0), np.arange(2400) % 120
+    X, (level, slope) = rng.normal(size=(2400, 1)), rng.normal(size=(2, 120))[:, task]
+    model = HierarchicalRegressor(varying=varying).fit(X, rng.normal(level + slope * X[:, 0]), task=task)
+    ax, groups = plot.coefficients(model, n_groups=2, scaled=False), model.task_groups(2)
+    shown, values = (0, model.coef_[:, 0]) if varying else (1, model.intercept_)
+    assert_allclose(ax.images[shown].get_array()[:, 0], values[np.lexsort((values, groups))])
+    assert values[int(ax.get_yticklabels()[0].get_text())] == values[groups == 0].min()
 
 
 def test_gains_are_sorted_and_unvalidated_tasks_left_out():

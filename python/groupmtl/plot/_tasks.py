@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from groupmtl._estimator.report import INTERCEPT, table_names
+from groupmtl._groups.geometry import principal_axes
 from groupmtl._support.typing import Ints
 from groupmtl.plot._drawing import (
     AS_TEXT,
@@ -18,6 +19,8 @@ from groupmtl.plot._drawing import (
     name_ticks,
     new_axes,
 )
+
+_MANY_TASKS = 100  # more cannot be found by name, and in the order of their ids they look like noise
 
 
 def task_affinity(model: Any, *, n_groups: int | None = None, ax: Axes | None = None) -> Axes:
@@ -39,7 +42,7 @@ def coefficients(
     model: Any, *, n_groups: int | None = None, label: Any = None, scaled: bool = True, ax: Axes | None = None
 ) -> Axes:
     """A heat map of `coef_` and, on a scale of its own, `intercept_`, with the tasks ordered by
-    `task_groups(n_groups)`.
+    `task_groups(n_groups)`. Over 100 tasks are also sorted within their groups.
 
     `scaled` multiplies each coefficient by its feature's standard deviation, so that features in different
     units can be compared. With more than two classes, `label` says which to show; the default is the first.
@@ -48,6 +51,9 @@ def coefficients(
     order, edges = _by_group(model, n_groups)
     both, n_slopes = model._model.coefficients[problem, order], len(model.coef_names_)
     slopes, intercepts = (both[:, :-1] * (model._model.spread if scaled else 1))[:, :n_slopes], both[:, -1:]
+    if len(order) > _MANY_TASKS:
+        by_size = _along_first_axis(slopes, intercepts, edges)
+        order, slopes, intercepts = order[by_size], slopes[by_size], intercepts[by_size]
     # An intercept's column stays wide enough to be seen beside many slopes.
     width = max(n_slopes / 25, 1) * (model._model.setting.fit_intercept or not n_slopes)
     ax = new_axes(ax, (8.0, 5.8))
@@ -68,6 +74,15 @@ def coefficients(
     name_ticks(ax.yaxis, model.tasks_[order], "task")
     ax.set_title("Coefficients by task" + suffix, **AS_TEXT)
     return ax
+
+
+def _along_first_axis(slopes: np.ndarray, intercepts: np.ndarray, edges: np.ndarray) -> Ints:
+    """An order within each group that puts like tasks together: by the first principal component of the
+    slopes, or by the intercept where those do not vary."""
+    gaps = slopes - slopes.mean(axis=0)
+    is_rounding = np.abs(gaps).max(initial=0.0) <= 1e-9 * np.abs(slopes).max(initial=0.0)
+    scores = intercepts[:, 0] if is_rounding else gaps @ principal_axes(gaps)[1][:, 0]
+    return np.lexsort((scores, np.searchsorted(edges, np.arange(len(scores)))))
 
 
 def _heat(
