@@ -242,6 +242,52 @@ def test_the_summary_goes_from_the_data_to_unusual_tasks():
     assert "far from" not in fit(frame, y).summary()
 
 
+def summary_row(model, start):
+    return next(line for line in model.summary().splitlines() if line.startswith(f"  {start} ")).split()[1:]
+
+
+def test_the_summary_has_the_digits_that_an_interval_needs():
+    frame, y = trial()
+    model = fit(frame, y + 6e5)
+    table = pd.DataFrame(model.population_table()).set_index("feature").loc["(intercept)"]
+    assert_allclose(
+        np.array(summary_row(model, "(intercept)"), float), table[KEYS], atol=table.se / 2, rtol=0
+    )
+
+
+def test_the_summary_tells_of_the_fit_and_lists_the_tasks_deviations():
+    frame, y = trial()
+    weights = np.arange(len(y)) % 5 + 100.0
+    params = {"varying": ["x", "arm"], "prior": "classical", "weight_kind": "precision"}
+    model = HierarchicalRegressor(task_column="clinic", factors=["rater"], **params).fit(frame, y, weights)
+    summary = model.summary()
+    assert "Rows, weighted by precision: 240; per task 20 to 20" in summary
+    assert "do not vary" not in summary
+    table = pd.DataFrame(model.factor_table())
+    expected = [20, *table.deviation[table.level == 11]]
+    assert_allclose(np.array(summary_row(model, "11"), float), expected, rtol=1e-3)
+    assert model.set_params(prior="learned").summary() == summary
+
+
+@pytest.mark.parametrize("prior", ["learned", "classical"])
+@pytest.mark.parametrize(
+    ("rater", "other"), [(np.arange(240), "(noise)"), (-(np.arange(240) % 12), "clinic")]
+)
+def test_variances_that_cannot_be_told_apart_say_so(rater, other, prior):
+    frame, y = trial()
+    model = fit(frame.assign(rater=rater), y, prior=prior)
+    with pytest.warns(UserWarning, match="only the sum of their variances") as caught:
+        model.variance_table()
+    assert all(repr(name) in str(caught[0].message) for name in ("rater", other))
+    assert "part the rows alike" in model.summary()
+    assert "part the rows alike" not in fit(frame, y, prior=prior).summary()
+
+
+def test_the_binomial_family_leads_to_the_classifier():
+    with pytest.raises(ValueError, match="HierarchicalClassifier's"):
+        fit(*trial(), family="binomial")
+
+
 def test_a_notebook_shows_the_summary_as_text():
     frame, y = trial()
     model = fit(frame.rename(columns={"arm": "<b>&"}), y)

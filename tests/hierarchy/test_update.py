@@ -99,6 +99,25 @@ def test_updates_equal_one_solve_on_all_the_rows(factors, kind, tolerance):
     assert_allclose(model.factor_table()["rows"][::2], np.bincount(frame.task, counted))
 
 
+@pytest.mark.parametrize(("method", "tolerance"), [("update", 1e-6), ("add_tasks", 1.0)])
+def test_later_rows_add_their_likelihood_to_the_evidence(method, tolerance):
+    """It is REML's on all the rows. add_tasks holds the population, and so comes only close."""
+    (old, y_old), (new, y_new) = table(200, 14, 1), table(120, 20, 2)
+    kept = (new.task >= 14 * (method == "add_tasks")).to_numpy()
+    model = classical().fit(old, 50 * y_old)
+    getattr(model, method)(new[kept], 50 * y_new[kept])
+    frame, y = pd.concat([old, new[kept]]), 50 * np.append(y_old, y_new[kept])
+    variances, X = model.variance_table(), np.column_stack([np.ones(len(y)), frame.x, frame.z])
+    prior = np.outer(*[variances["sd"][:2]] * 2) * np.where(np.eye(2), 1, variances["correlation"][1])
+    same = np.equal.outer(*[frame.task.to_numpy()] * 2)
+    precision = np.linalg.inv(X[:, :2] @ prior @ X[:, :2].T * same + variances["sd"][2] ** 2 * np.eye(len(y)))
+    information = X.T @ precision @ X
+    gaps = y - X @ np.linalg.solve(information, X.T @ precision @ y)
+    volume = np.linalg.slogdet(information)[1] - np.linalg.slogdet(precision)[1]
+    expected = -(gaps @ precision @ gaps + volume + (len(y) - 3) * np.log(2 * np.pi)) / 2
+    assert model.log_evidence_ == pytest.approx(expected, abs=tolerance)
+
+
 @settings(max_examples=5, deadline=None, derandomize=True)
 @given(st.integers(0, 1000), st.integers(1, 59))
 def test_rows_may_come_in_any_order_and_batches(seed, cut):

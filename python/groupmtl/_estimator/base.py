@@ -143,8 +143,9 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         """Fit one linear model per task.
 
         A row's task comes from `task_column`, from `task`, or from the columns of a two-dimensional `y`,
-        in which NaN marks a missing target. Sample weights are frequencies. With `X_val` and `y_val`, a
-        search compares its candidates on them in place of `cv`, and the model is fitted on `X` alone.
+        in which NaN marks a missing target. Sample weights are frequencies, unless `weight_kind` says
+        otherwise. With `X_val` and `y_val`, a search compares its candidates on them in place of `cv`, and
+        the model is fitted on `X` alone.
         """
         self._check_params()
         if (X_val is None) != (y_val is None) or (
@@ -337,6 +338,10 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     def _describe_results(self) -> list[str]:
         """The tables of `summary`."""
         return report.describe_coefficients(self)
+
+    def _describe_tasks(self, columns: dict[str, Any]) -> list[str]:
+        """The last table of `summary`, which begins with these columns."""
+        return report.describe_tasks(self, columns)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:

@@ -94,6 +94,12 @@ class MixedEstimator(Estimator):
             return mixed_report.results(member)
         return mixed_report.results_of_blend(super()._describe_results(), member)
 
+    def _describe_tasks(self, columns: dict[str, Any]) -> list[str]:
+        model = self._model
+        if model.members or model.family.n_problems > 1 or not isinstance(model.task_term, MixedTasks):
+            return super()._describe_tasks(columns)
+        return mixed_report.task_deviations(self._require_fitted(), columns)
+
     def update(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
         """Take in further rows, of known and new tasks and levels, without the old rows.
 
@@ -156,11 +162,6 @@ class MixedEstimator(Estimator):
     @property
     def log_evidence_(self) -> float:
         """float: The log marginal likelihood of the training rows, by which fits on the same rows can be
-        compared. Under `prior="classical"` it is lme4's `logLik`."""
-        fitted = self._hierarchical("log_evidence_")
-        term, units = tables.mixed_tasks(fitted), fitted.schema.target_units
-        if units is None:
-            return term.log_evidence
-        # The density is that of y in the user's units.
-        logs = np.log(np.where(units.scales > 0, units.scales, 1.0))
-        return term.log_evidence - float(term.deviations[0].rows @ logs)
+        compared. Under `prior="classical"` it is lme4's `logLik`. Rows that come later add their likelihood
+        at the variances of `fit`."""
+        return tables.log_evidence(self._hierarchical("log_evidence_"))

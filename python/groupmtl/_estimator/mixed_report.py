@@ -6,31 +6,55 @@ import numpy as np
 from scipy.special import ndtri
 
 from groupmtl._estimator import tables
-from groupmtl._estimator.report import cell, for_class, name_some, text_table, wrap
+from groupmtl._estimator.report import cell, for_class, name_some, resolved, text_table, wrap
 from groupmtl._fitted import Deviations, Fitted, Model
 
 _LEVEL = 0.95
+_ROOM = 60  # characters, for the columns of deviations
 
 
 def results(fitted: Fitted) -> list[str]:
     schema, n_problems = fitted.schema, fitted.model.family.n_problems
-    effects, variances = tables.population_effects(fitted, _LEVEL), tables.variance_table(fitted)
+    effects, variances = tables.population_effects(fitted, _LEVEL), tables.variances(fitted)
     scale = (
         "log odds" if schema.classes is not None else "log scale" if fitted.model.family.has_counts else ""
     )
-    lines = []
+    lines = [_method(fitted)]
     for problem in range(n_problems):
         which = for_class(schema.classes, problem)
         own_effects, own_variances = (_of_class(fitted, each, problem) for each in (effects, variances))
         lines += ["", f"Population effects{f' ({scale})' * bool(scale)}, with {_LEVEL:.0%} intervals{which}"]
-        lines += text_table(own_effects, "population_table")
+        bounds = {key: resolved(own_effects[key], own_effects["se"]) for key in ("coef", "lower", "upper")}
+        lines += text_table(own_effects | bounds, "population_table")
         if np.isnan(own_effects["coef"]).any():
             lines.append("  nan: the data cannot tell this effect from others.")
         lines += ["", "Spread between tasks" + " and between other levels" * bool(schema.factors) + which]
         lines += text_table(_readable(own_variances), "variance_table", n_left=2)
-        if np.isin(np.arange(schema.n_linear), _varying(fitted, problem), invert=True).any():
+        if _has_fixed_columns(fitted, problem):
             lines.append("  The effects that are not listed do not vary.")
+    lines += [line for pair in tables.confounded(fitted) for line in wrap(tables.confusion(*map(cell, pair)))]
     return [*lines, "", *_groups_and_noise(fitted.model, schema.tasks), *_far_levels(fitted)]
+
+
+def _method(fitted: Fitted) -> str:
+    model, prior = fitted.model, "learned"
+    if model.solutions[0].state.get("is_classical"):
+        prior = "classical, by " + ("REML" if model.family.is_quadratic else "maximum likelihood")
+    return f"Prior: {prior}; log evidence {tables.log_evidence(fitted):.2f}"
+
+
+def task_deviations(fitted: Fitted, columns: dict[str, Any]) -> list[str]:
+    """As lme4's ranef, for as many effects as there is room."""
+    deviations = tables.mixed_tasks(fitted).deviations[0]
+    features, to_user, _ = tables.varying_effects(fitted, deviations)
+    names = [f"dev. {cell(each)}" for each in features]
+    n_shown = int(np.count_nonzero(np.cumsum([2 + max(len(name), 10) for name in names]) <= _ROOM))
+    shown = dict(zip(names[:n_shown], to_user @ deviations.means.T, strict=False))
+    lines = [
+        "Tasks, and their deviations from the population",
+        *text_table(columns | shown, "factor_table"),
+    ]
+    return lines + [f"  factor_table() has {len(names) - n_shown:,} more effect(s)"] * (n_shown < len(names))
 
 
 def results_of_blend(coefficients: list[str], member: Fitted) -> list[str]:
@@ -71,8 +95,11 @@ def _readable(variances: tables.Table) -> dict[str, Any]:
     }
 
 
-def _varying(fitted: Fitted, problem: int) -> np.ndarray:
-    return np.concatenate([each.columns for _, _, each in tables.factors_of(fitted, problem)])
+def _has_fixed_columns(fitted: Fitted, problem: int) -> bool:
+    """By the columns of X, since the first level of one that varies may have no row of its own."""
+    columns = fitted.schema.sources.column[: fitted.schema.n_linear]
+    varying = np.concatenate([each.columns for _, _, each in tables.factors_of(fitted, problem)])
+    return not np.isin(columns, columns[varying[varying < len(columns)]]).all()
 
 
 def _groups_and_noise(model: Model, tasks: np.ndarray) -> list[str]:

@@ -77,6 +77,11 @@ class FamilyRegressor(Regressor):
 
     def _check_params(self) -> None:
         super()._check_params()
+        if isinstance(self.family, str) and self.family in ("binomial", "bernoulli", "logistic"):
+            raise ValueError(
+                f"family={self.family!r} is {self._name}Classifier's. Give it counts of successes and "
+                "failures as two rows with sample weights."
+            )
         check_choice("family", self.family, *(name for name, each in FAMILIES.items() if not each.has_labels))
         if self.exposure_column is not None and not FAMILIES[self.family].has_counts:
             raise ValueError(

@@ -10,6 +10,7 @@ import numpy as np
 INTERCEPT = "(intercept)"
 # With these a table fits on one screen.
 _MAX_ROWS, _MAX_LISTED, _MAX_NAME, _WIDTH = 30, 10, 40, 100
+_MAX_DIGITS = 12
 
 
 def table_names(coef_names: np.ndarray) -> np.ndarray:
@@ -41,12 +42,14 @@ def coef_table(estimator: Any) -> dict[str, np.ndarray]:
 
 def summary(estimator: Any) -> str:
     model, classes = estimator._model, estimator._schema.classes
-    rows, coefficients = model.task_rows, estimator._by_task
+    rows = model.task_rows
+    title, kind = "Rows, by weight", getattr(term := model.task_term, "weight_kind", "frequency")
+    if kind != "frequency":
+        title, rows = f"Rows, weighted by {kind.replace('_', ' ')}", term.deviations[0].rows
     lines = [
         f"{type(estimator).__name__}: {len(estimator.tasks_):,} task(s), "
         f"{estimator._schema.n_linear:,} feature(s)",
-        f"Rows, by weight: {rows.sum():,.0f}; per task {rows.min():g} to {rows.max():g}, "
-        f"median {np.median(rows):g}",
+        f"{title}: {rows.sum():,.0f}; per task {rows.min():g} to {rows.max():g}, median {np.median(rows):g}",
     ]
     if classes is not None:
         lines += name_some("Classes", classes)
@@ -65,11 +68,15 @@ def summary(estimator: Any) -> str:
     tasks = {"task": estimator.tasks_, "rows": rows}
     if units is not None:
         tasks |= {"origin": units.origins, "scale": units.scales}
-    if coefficients.ndim == 2:
-        tasks["intercept"] = estimator.intercept_
+    return "\n".join([*lines, "", *estimator._describe_tasks(tasks)])
+
+
+def describe_tasks(estimator: Any, columns: dict[str, Any]) -> list[str]:
+    if np.ndim(intercepts := estimator.intercept_) == 1:
+        columns = columns | {"intercept": resolved(intercepts, np.std(intercepts) / 10)}
     if (gain := getattr(estimator, "sharing_gain_", None)) is not None:
-        tasks["sharing gain"] = gain
-    return "\n".join([*lines, "", "Tasks", *text_table(tasks)])
+        columns = columns | {"sharing gain": gain}
+    return ["Tasks", *text_table(columns)]
 
 
 def as_html(estimator: Any) -> str:
@@ -145,6 +152,15 @@ def _text(value: Any) -> str:
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
     return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def resolved(values: np.ndarray, steps: Any) -> list[str]:
+    """A table's worth of numbers to four digits, or to as many more as show a change by each one's step."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        digits = np.floor(np.log10(np.abs(values))) - np.floor(np.log10(steps)) + 1
+    # A step that is all but zero is rounding, and asks for nothing.
+    digits = np.where(digits <= _MAX_DIGITS, np.maximum(digits, 4), 4).astype(int)
+    return [f"{value:.{count}g}" for value, count in zip(values[: _MAX_ROWS + 1], digits, strict=False)]
 
 
 def cell(value: Any) -> str:

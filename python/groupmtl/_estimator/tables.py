@@ -44,6 +44,15 @@ def mixed_tasks(fitted: Fitted) -> MixedTasks:
     return fitted.model.task_term
 
 
+def log_evidence(fitted: Fitted) -> float:
+    term, units = mixed_tasks(fitted), fitted.schema.target_units
+    if units is None:
+        return term.log_evidence
+    # The density is that of y in the user's units.
+    logs = np.log(np.where(units.scales > 0, units.scales, 1.0))
+    return term.log_evidence - float(term.deviations[0].rows @ logs)
+
+
 def to_standard(term: MixedTasks, weights: Floats) -> Floats:
     """Rows of weights on the user's slopes and, last, intercept, as weights on the standard coefficients."""
     return (weights - weights[:, -1:] * np.append(term.center, 0)) * term.units
@@ -226,7 +235,34 @@ def varying_effects(fitted: Fitted, deviations: Deviations) -> tuple[np.ndarray,
     )
 
 
+def confounded(fitted: Fitted) -> list[tuple[str, str]]:
+    """The pairs of factors, the noise among them, that part the rows alike."""
+    factors, family, pairs = list(factors_of(fitted, 0)), fitted.model.family, []
+    has_own_noise = family.is_quadratic and mixed_tasks(fitted).weight_kind == "frequency"
+    for name, levels, deviations in factors:
+        if len(levels) == 1:
+            continue
+        if has_own_noise and deviations.rows.max() <= 1:
+            pairs.append((name, NOISE))
+        parents = (factors[each.factor] for each in deviations.parents)
+        pairs += [(other, name) for other, others, _ in parents if len(others) == len(levels)]
+    return pairs
+
+
+def confusion(first: str, second: str) -> str:
+    return (
+        f"{first} and {second} part the rows alike, so the data tell only the sum of their variances, and "
+        "its split is arbitrary."
+    )
+
+
 def variance_table(fitted: Fitted) -> Table:
+    for pair in confounded(fitted):
+        warnings.warn(confusion(*map(repr, pair)), stacklevel=3)
+    return variances(fitted)
+
+
+def variances(fitted: Fitted) -> Table:
     term, model = mixed_tasks(fitted), fitted.model
     scale = float(model.solutions[0].state["target_scale"])
 

@@ -102,6 +102,7 @@ class Hierarchy:
             point = coordinates.target_scale * _coefficients(posterior)
             point[:-1] -= point[-1]
             state = {"target_scale": np.array(coordinates.target_scale), "noise_doubt": np.array(noise_doubt)}
+            state["is_classical"] = np.array(options.is_classical)
             state |= {"theta": posterior.memberships} if posterior.memberships.shape[1] > 1 else {}
             solutions.append(Solution.of((point, structure.history, self.limits.converged), **state))
         # In the user's units, each observation but one for each flat coefficient has a density of its own.
@@ -128,11 +129,15 @@ def with_new_rows(model: Model, data: Dataset, first_task: int, keeps_old: bool)
     term = model.task_term
     assert isinstance(term, MixedTasks)
     coordinates = _coordinates(model)
-    pairs = zip(_posteriors(model), _rows(model, data, first_task), strict=True)
+    problems = _rows(model, data, first_task)
+    pairs = zip(_posteriors(model), problems, strict=True)
     posteriors = [absorb(old, rows, keeps_old) for old, rows in pairs]
     task_rows = np.pad(model.task_rows, (0, first_task + data.n_tasks - len(model.task_rows)))
     task_rows[first_task:] += data.task_rows
-    return _with_posteriors(replace(model, task_rows=task_rows), coordinates, posteriors, term.log_evidence)
+    n_rows = problems[0].weight.sum()
+    added = sum(each.log_evidence for each in posteriors) - n_rows * np.log(coordinates.target_scale)
+    model = replace(model, task_rows=task_rows)
+    return _with_posteriors(model, coordinates, posteriors, term.log_evidence + float(added))
 
 
 def following(old: Model, new: Model, data: Dataset, coefficients: Floats) -> Floats:

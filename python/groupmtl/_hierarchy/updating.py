@@ -24,7 +24,7 @@ _FAR = 30.0  # beyond this margin, differences of probabilities round to zero
 
 def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
     """Levels beyond the old ones are new. With `keeps_old`, the population and the old levels stay as they
-    are."""
+    are. The log evidence is that of the new rows, given the old."""
     factors = [_with_new_levels(each, rows, factor) for factor, each in enumerate(old.factors)]
     old = replace(old, factors=factors)
     n_old = len(old.noise) - 1
@@ -36,9 +36,9 @@ def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
     engine = Engine(rows, levels, shared, features, "held" if keeps_old else "integrated")
     identities = [np.eye(len(each.columns)) for each in factors]
     engine.set_tasks(old.noise[:-1] / old.noise[-1])
-    engine.infer(
+    log_evidence = engine.infer(
         [given_prior(each) for each in identities], np.ones(engine.n_shared), old.noise[-1], TOLERANCE
-    )
+    ).log_likelihood
     engine.native.finish()
     parents = [{parent.factor: parent.levels for parent in each.parents} for each in factors]
     # The doubt that old levels share with those that they cross is among the population's sources already.
@@ -63,7 +63,9 @@ def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
         slopes = population.mean[tasks.columns] + tasks.means
         fresh = calibrate(rows, rows.features[:, tasks.columns], slopes, margins, engine.native.variances())
         corrections = np.where(rows.counts[:, None] > 0, fresh, _padded(corrections, len(fresh)))
-    return replace(old, population=population, factors=updated, corrections=corrections)
+    return replace(
+        old, population=population, factors=updated, corrections=corrections, log_evidence=log_evidence
+    )
 
 
 def gap_change(old: Posterior, new: Posterior, rows: Rows, gaps: Floats) -> Floats:

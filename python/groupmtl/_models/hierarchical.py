@@ -100,12 +100,11 @@ class Hierarchical(MixedEstimator):
         return with_new_rows(model, data, 0, keeps_old=False)
 
     def _describe_fit(self) -> list[str]:
-        model, lines = self._model, super()._describe_fit()
-        if not isinstance(model.task_term, MixedTasks):
-            return lines
-        method = "REML" if model.family.is_quadratic else "maximum likelihood"
-        prior = f"classical, by {method}" if self.prior == "classical" else "learned"
-        return [f"Prior: {prior}; log evidence {self.log_evidence_:.2f}", *lines]
+        if not isinstance(self._model.task_term, MixedTasks):
+            return super()._describe_fit()
+        # The objective is no likelihood, and would only be mistaken for one.
+        converged = all(solution.converged for solution in self._model.solutions)
+        return [] if converged else [f"NOT CONVERGED after {self.n_iter_} iteration(s)"]
 
 
 def _check_weights(data: Dataset, kind: str) -> None:

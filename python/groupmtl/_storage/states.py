@@ -23,7 +23,7 @@ SOLUTION_STATE = {
     "n_components|n_groups|n_small": "",
     # Hierarchical
     "columns|unseen_sd": "columns",
-    "target_scale|noise_doubt": "",
+    "target_scale|noise_doubt|is_classical": "",
     "weights": "stages",
     r"\d+\.\d+\.(?:share|freedom)": "",
     r"(\d+\.\d+)\.factor": r"varying\1, varying\1",
