@@ -65,6 +65,15 @@ def random_slopes(rng: Generator) -> pd.DataFrame:
     return pd.DataFrame({"task": task, "x": x, "y": y})
 
 
+def within(rng: Generator) -> pd.DataFrame:
+    """Rows are treated at random, and the effect is the same in every task. That of z0 is not."""
+    task = np.repeat(np.arange(20), 12)
+    x, (z0, z1, z2) = rng.integers(2, size=len(task)) * 1.0, rng.normal(size=(3, len(task)))
+    level, slope = rng.normal(size=(2, 20))[:, task]
+    y = rng.normal(EFFECT * x + level + (1 + 0.5 * slope) * z0)
+    return pd.DataFrame({"task": task, "x": x, "z0": z0, "z1": z1, "z2": z2, "y": y})
+
+
 def crossed(rng: Generator) -> pd.DataFrame:
     """20 subjects each meet about half of 16 items, and the treatment is the item's."""
     task, item = np.nonzero(rng.random((20, 16)) < 0.5)
@@ -94,6 +103,7 @@ _PLAIN, _TRIAL = "y ~ x + (1 | task)", "y ~ x + z0 + z1 + z2 + z3 + z4 + (1 | ta
 DESIGNS = {
     **{f"trial_{n}": Design(partial(cluster_trial, n=n), _TRIAL) for n in (10, 20, 100)},
     "slopes": Design(random_slopes, "y ~ x + (1 + x | task)", varying=("x",)),
+    "within": Design(within, "y ~ x + z0 + z1 + z2 + (1 + z0 | task)", varying=("z0",)),
     "crossed": Design(crossed, _PLAIN + " + (1 | item)", params={"factors": ["item"]}),
     "binary": Design(binary, _PLAIN, "binomial"),
     "counts": Design(counts, _PLAIN, "poisson", {"family": "poisson"}),
