@@ -3,14 +3,23 @@
 The path has 30 strengths, from the one that selects nothing down to a hundredth of it, on standardised X and
 Y. Every solver must bring the duality gap, as computed here, under 1e-4 of the objective at each. Their
 tolerances mean different things, so each is tightened in steps until it does, and only that run is timed. A
-cell is its processor seconds on one thread, and its worst gap. Needs skglm, celer and R's glmnet.
+cell is its processor seconds on one thread, and its worst gap. A peer that takes 10 seconds and 4 times
+JointLasso's time is stopped, and counts with that time. Needs skglm, celer and R's glmnet.
 """
 
+import math
+import resource
+import signal
 import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.linear_model import lasso_path
@@ -24,6 +33,7 @@ from target_data import read_targets
 
 SETS = ("gdsc", "oes97", "mice", "synthetic")
 GAP, MOST_TRIES = 1e-4, 10
+LEAST_LIMIT, PATIENCE = 10.0, 4
 # The seconds, and each strength's slopes as (targets, features).
 Run = tuple[float, list[np.ndarray]]
 
@@ -34,8 +44,12 @@ def synthetic(rows: int = 500, features: int = 20_000, targets: int = 50) -> tup
     X = rng.standard_normal((features, rows))
     for j in range(1, features):
         X[j] = 0.5 * X[j - 1] + np.sqrt(0.75) * X[j]
-    signal = X[rng.choice(features, 50, replace=False)].T @ rng.standard_normal((50, targets))
-    return X.T, signal + signal.std() / 3 * rng.standard_normal(signal.shape)
+    means = X[rng.choice(features, 50, replace=False)].T @ rng.standard_normal((50, targets))
+    return X.T, means + means.std() / 3 * rng.standard_normal(means.shape)
+
+
+def strengths(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(X.T @ Y, axis=1).max() / len(X) * np.geomspace(1, 0.01, 30)
 
 
 def gap(X: np.ndarray, Y: np.ndarray, alpha: float, slopes: np.ndarray) -> float:
@@ -45,78 +59,119 @@ def gap(X: np.ndarray, Y: np.ndarray, alpha: float, slopes: np.ndarray) -> float
     return float(1 - (feasible * (Y - feasible / 2)).sum() / primal)
 
 
-def timed(path: Callable[[], list[np.ndarray]]) -> Run:
+def timed(path: Callable[[], list[np.ndarray]], limit: float) -> Run:
     slopes: list[np.ndarray] = []
-    return processor_seconds(lambda: slopes.extend(path())), slopes
+    signal.setitimer(signal.ITIMER_PROF, limit)
+    seconds = processor_seconds(lambda: slopes.extend(path()))
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    return seconds, slopes
 
 
-def ours(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float) -> Run:
+def ours(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float, limit: float) -> Run:
     """As a search runs it, with the reading of the input."""
 
     def path() -> list[np.ndarray]:
-        model = JointLassoRegressor()
+        model = JointLassoRegressor(scale_targets=False)
         data = model._read_training(RawData(X, Y, None, None), None)[1].data
         (problem,) = model._start(data, {"standardize": False, "share_mean": False}).problems
         solver = LassoPath(problem, np.ones((Y.shape[1], 1)))
         return [solver.solve(Strengths(len(X) * each), tol, 10**6).point[:-1, :-1] for each in alphas]
 
-    return timed(path)
+    return timed(path, limit)
 
 
-def scikit_learn(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float) -> Run:
-    return timed(lambda: list(np.moveaxis(lasso_path(X, Y, alphas=alphas, tol=tol, max_iter=10**6)[1], 2, 0)))
+def scikit_learn(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float, limit: float) -> Run:
+    return timed(
+        lambda: list(np.moveaxis(lasso_path(X, Y, alphas=alphas, tol=tol, max_iter=10**6)[1], 2, 0)), limit
+    )
 
 
-def skglm(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float) -> Run:
+@cache
+def compiled_skglm() -> Any:
+    sys.modules["coverage"] = None  # Numba would take this folder's coverage.py for the package
     from skglm import MultiTaskLasso
 
-    model = MultiTaskLasso(tol=tol, fit_intercept=False, max_iter=1000)
-    model.path(np.asfortranarray(X[:, :20]), Y, alphas[-2:])  # Numba compiles
-    return timed(lambda: list(np.moveaxis(model.path(X, Y, alphas)[1], 2, 0)))
+    model, (X, Y) = MultiTaskLasso(fit_intercept=False, max_iter=1000), synthetic(30, 100, 3)
+    model.path(np.asfortranarray(X), np.asfortranarray(Y), strengths(X, Y)[::10])
+    return model
 
 
-def celer(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float) -> Run:
+def skglm(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float, limit: float) -> Run:
+    model = compiled_skglm().set_params(tol=tol)
+    return timed(lambda: list(np.moveaxis(model.path(X, Y, alphas)[1], 2, 0)), limit)
+
+
+def celer(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float, limit: float) -> Run:
     from celer.homotopy import mtl_path
 
-    return timed(lambda: list(np.moveaxis(mtl_path(X, Y, alphas=alphas, tol=tol, max_iter=1000)[1], 2, 0)))
+    return timed(
+        lambda: list(np.moveaxis(mtl_path(X, Y, alphas=alphas, tol=tol, max_iter=1000)[1], 2, 0)), limit
+    )
 
 
-def glmnet(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float) -> Run:
+def glmnet(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float, limit: float) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         for name, values in {"X": X, "Y": Y, "alphas": alphas}.items():
             values.T.tofile(Path(folder, name))
         command = ["Rscript", str(Path(__file__).with_name("glmnet.R")), folder, str(len(X)), str(tol)]
-        seconds = float(subprocess.run(command, check=True, capture_output=True).stdout)
+        most = math.ceil(limit) + 3  # R needs less than that to start
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (most, most)),
+        )
+        if done.returncode == -signal.SIGKILL:
+            raise TimeoutError
+        done.check_returncode()
+        seconds = float(done.stdout)
         return seconds, list(np.fromfile(Path(folder, "slopes")).reshape(len(alphas), Y.shape[1], -1))
 
 
-# With the tolerance that each starts from.
+class Solver(NamedTuple):
+    solve: Callable[[np.ndarray, np.ndarray, np.ndarray, float, float], Run]
+    first_tol: float
+    power: int = 1  # its tolerance goes as this power of the gap
+
+
 SOLVERS = {
-    "JointLasso": (ours, GAP),
-    "scikit-learn": (scikit_learn, GAP / 2),
-    "skglm": (skglm, 1e-4),
-    "celer": (celer, GAP / 2),
-    "glmnet": (glmnet, 1e-8),
+    "JointLasso": Solver(ours, GAP),
+    "scikit-learn": Solver(scikit_learn, GAP / 2),
+    "skglm": Solver(skglm, 1e-5),
+    "celer": Solver(celer, GAP / 2),
+    "glmnet": Solver(glmnet, 1e-10, power=2),
 }
 
 
-def measure(solver: str, X: np.ndarray, Y: np.ndarray, alphas: np.ndarray) -> tuple[float, float]:
-    """The seconds and the worst gap of the first run that is good enough."""
-    solve, tol = SOLVERS[solver]
+def attempt(solver: str, X: np.ndarray, Y: np.ndarray, tol: float, limit: float) -> tuple[float, float]:
+    """The seconds and the worst gap. The process must be its own, since the time limit ends it."""
+    alphas = strengths(X, Y)
+    with warnings.catch_warnings(action="ignore"):
+        seconds, slopes = SOLVERS[solver].solve(X, Y, alphas, tol, limit)
+    return seconds, max(gap(X, Y, *pair) for pair in zip(alphas, slopes, strict=True))
+
+
+def measure(solver: str, X: np.ndarray, Y: np.ndarray, limit: float) -> tuple[float, str]:
+    """The seconds of the first run that is good enough, or a lower bound on them, and the table's cell."""
+    tol = SOLVERS[solver].first_tol
     for _ in range(MOST_TRIES):
-        with warnings.catch_warnings(action="ignore"):
-            seconds, slopes = solve(X, Y, alphas, tol)
-        worst = max(gap(X, Y, *pair) for pair in zip(alphas, slopes, strict=True))
+        try:
+            with ProcessPoolExecutor(1, get_context("fork")) as process:
+                seconds, worst = process.submit(attempt, solver, X, Y, tol, limit).result()
+        except (BrokenProcessPool, TimeoutError):
+            return limit, f"over {limit:.3g}"
         if worst <= GAP:
-            return seconds, worst
-        # No gap falls faster than its tolerance, so this step cannot overshoot by much.
-        tol /= max(1.1 * worst / GAP, 1.5)
-    return np.inf, worst
+            return seconds, f"{seconds:.3g} ({worst:.0e})"
+        # No gap falls faster than this, so the step cannot overshoot by much.
+        tol /= max(1.1 * worst / GAP, 1.5) ** SOLVERS[solver].power
+    return seconds, f"over {seconds:.3g} ({worst:.0e})"
 
 
 def main() -> None:
     options, ratios = read_options(__doc__, list(SOLVERS)), {}
-    print_row("Set", *options.models)
+    peers = [solver for solver in options.models if solver != "JointLasso"]
+    if "skglm" in peers:
+        compiled_skglm()
+    print_row("Set", "JointLasso", *peers)
     for name in (name for name in options.names or SETS if name not in options.skip):
         if name == "synthetic":
             X, Y = synthetic()
@@ -124,11 +179,11 @@ def main() -> None:
             data = read_targets(options.data, name)
             X, Y = data.X, data.Y
         X, Y = np.asfortranarray(scale(X)), np.asfortranarray(scale(Y))
-        alphas = np.linalg.norm(X.T @ Y, axis=1).max() / len(X) * np.geomspace(1, 0.01, 30)
-        results = {solver: measure(solver, X, Y, alphas) for solver in options.models}
-        print_row(name, *(f"{seconds:.3g} ({worst:.0e})" for seconds, worst in results.values()))
-        if (own := results.pop("JointLasso", None)) and results:
-            ratios[name] = min(results.values())[0] / own[0]
+        own, cell = measure("JointLasso", X, Y, limit=3600)
+        results = [measure(peer, X, Y, max(LEAST_LIMIT, PATIENCE * own)) for peer in peers]
+        print_row(name, cell, *(cell for _, cell in results))
+        if results:
+            ratios[name] = min(results)[0] / own
     print_ratios("The fastest peer's time over JointLasso's", ratios)
 
 

@@ -24,6 +24,7 @@ class GridHessian final : public WorkingHessian {
       : X_(X),
         features_(features),
         curvature_(curvature),
+        common_(alike && (curvature.row(0).array() == curvature(0, 0)).all() ? curvature(0, 0) : 0),
         size_(static_cast<Index>(features.size())),
         changes_(Matrix::Zero(curvature.rows(), X.rows())),
         products_(curvature.rows(), kBatchFeatures),
@@ -90,7 +91,9 @@ class GridHessian final : public WorkingHessian {
 
   void write_steps() {
     if (unwritten_ < 0) return;
-    add_to_lanes(changes_, &curvature_, batch(unwritten_), steps_.data());
+    // Reading the curvatures doubles what a sweep must keep in the cache.
+    if (common_ != 0) steps_ *= common_;
+    add_to_lanes(changes_, common_ != 0 ? nullptr : &curvature_, batch(unwritten_), steps_.data());
     steps_.setZero();
     unwritten_ = -1;
   }
@@ -98,6 +101,7 @@ class GridHessian final : public WorkingHessian {
   const Matrix& X_;
   const FeatureSet features_;
   const Matrix& curvature_;
+  const double common_;  // every cell's curvature, or zero if they differ
   const Index size_;
   Matrix changes_, products_, steps_, couplings_;
   Index unwritten_ = -1;
