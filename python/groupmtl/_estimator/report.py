@@ -3,9 +3,11 @@
 import html
 import textwrap
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from groupmtl._support.typing import Ints
 
 INTERCEPT = "(intercept)"
 # With these a table fits on one screen.
@@ -91,21 +93,33 @@ def describe_coefficients(estimator: Any) -> list[str]:
         statistics = {"sd": (own - own[0]).std(axis=0), "min": own.min(axis=0), "max": own.max(axis=0)}
         table = {"feature": names, "population": block[-1], **statistics}
         lines += ["", "Coefficients over tasks" + for_class(estimator._schema.classes, problem)]
-        if (shown := selected_by_size(estimator, problem)) is not None:
-            lines.append(_describe_selection(estimator, len(shown), own[:, :-1].any(axis=0).sum()))
+        order, n_selected, n_used = rank_features(estimator, problem)
+        if n_selected is not None:
+            lines.append(_describe_selection(estimator, n_selected, n_used))
+            if not n_used:
+                continue
             table["tasks"] = np.count_nonzero(own, axis=0)
-            table = {key: column[[*shown, -1]] for key, column in table.items()}
+            table = {key: column[[*order[:n_used], -1]] for key, column in table.items()}
+        elif len(order) > _MAX_ROWS:
+            lines.append("  The features that move the predictions most come first.")
+            table = {key: column[[*order, -1]] for key, column in table.items()}
         lines += text_table(table)
     return lines
 
 
-def selected_by_size(estimator: Any, problem: int) -> np.ndarray | None:
-    """The selected features, from the one that moves the margins most. None if the model does not select."""
-    if (mask := estimator._selected_features) is None:
-        return None
-    model, selected = estimator._model, np.flatnonzero(mask[problem])
-    sizes = np.linalg.norm(model.coefficients[problem, :-1][:, selected] * model.spread[selected], axis=0)
-    return selected[np.argsort(-sizes, kind="stable")]
+class Ranking(NamedTuple):
+    order: Ints  # the selected features and then the others, each from the one that moves the margins most
+    n_selected: int | None  # None if the model does not select
+    n_used: int  # the features after these have no slope in any task
+
+
+def rank_features(estimator: Any, problem: int) -> Ranking:
+    model, n_linear, mask = estimator._model, estimator._schema.n_linear, estimator._selected_features
+    slopes = model.coefficients[problem, :-1, :n_linear]
+    selected = np.zeros(n_linear, dtype=bool) if mask is None else mask[problem, :n_linear]
+    used = selected | slopes.any(axis=0)
+    order = np.lexsort([-np.linalg.norm(slopes * model.spread[:n_linear], axis=0), ~used, ~selected])
+    return Ranking(order, None if mask is None else int(selected.sum()), int(used.sum()))
 
 
 def _describe_selection(estimator: Any, n_selected: int, n_used: int) -> str:
@@ -113,7 +127,7 @@ def _describe_selection(estimator: Any, n_selected: int, n_used: int) -> str:
         predicted = "each task's mean" if estimator._model.setting.fit_intercept else "a margin of zero"
         return f"  No feature is selected, so the model predicts {predicted}."
     line = f"  {n_selected:,} of {len(estimator.coef_names_):,} feature(s) are selected, the largest first."
-    return line + " Other members of the blend use the rest." * bool(n_used > n_selected)
+    return line + " Other members of the blend use the rest." * (n_used > n_selected)
 
 
 def for_class(classes: np.ndarray | None, problem: int) -> str:

@@ -28,6 +28,7 @@ from groupmtl._models.candidates import Sizes, complexity, obstacles
 from groupmtl._models.contest import Contest, with_unit_weights
 from groupmtl._models.hierarchical import Hierarchical
 from groupmtl._models.independent import Independent
+from groupmtl._models.joint_lasso import selected_features
 from groupmtl._models.race import Outcome, Race, is_decided, run_listed
 from groupmtl._selection.validation import Validation
 from groupmtl._support.parameters import Params, check_count, check_number, is_auto
@@ -117,6 +118,14 @@ class AutoMTL(MixedEstimator):
     def best_params_(self) -> Params:
         """dict: Under "candidates", each as an unfitted estimator with every choice resolved."""
         return {"candidates": self._rebuilt(self._model)[: len(self._model.trials["candidate"])]}
+
+    @property
+    def _selected_features(self) -> np.ndarray | None:
+        """Those of the members that select and have weight."""
+        model = self._model
+        triples = zip(model.state["name"], model.state["weight"], model.members, strict=True)
+        masks = [selected_features(each) for name, weight, each in triples if name == "JointLasso" and weight]
+        return np.logical_or.reduce(masks) if masks else None
 
     def _check_params(self) -> None:
         super()._check_params()

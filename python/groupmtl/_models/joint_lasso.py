@@ -35,6 +35,11 @@ _PATH, _FIRST_STEP, _COSTLY_STEP = np.geomspace(1, 1e-5, 41), 4, 11
 _SEARCH_GAP = 1e-3
 
 
+def selected_features(model: Model) -> np.ndarray:
+    """(n_problems, n_coefs): whether any task has the feature."""
+    return np.count_nonzero(model.coefficients[:, :-1, :-1], axis=1) > 0
+
+
 @dataclass(frozen=True)
 class _OnPath(Solution):
     """A search's solution, with the solver that reached it."""
@@ -93,7 +98,7 @@ class JointLasso(WithKnownGroups):
 
     @property
     def _selected_features(self) -> np.ndarray:
-        return np.count_nonzero(self._model.coefficients[:, :-1, :-1], axis=1) > 0
+        return selected_features(self._model)
 
     @property
     def _strengths(self) -> tuple[str, ...]:

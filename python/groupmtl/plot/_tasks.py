@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from groupmtl._estimator.report import INTERCEPT, table_names
+from groupmtl._estimator.report import INTERCEPT, rank_features, table_names
 from groupmtl._groups.geometry import principal_axes
 from groupmtl._support.typing import Ints
 from groupmtl.plot._drawing import (
@@ -21,6 +21,8 @@ from groupmtl.plot._drawing import (
 )
 
 _MANY_TASKS = 100  # more cannot be found by name, and in the order of their ids they look like noise
+_MANY_FEATURES = 400  # more are thinner than a pixel, and the few that matter might not be drawn at all
+_MOST_RANKED = 25  # as many as can all be named
 
 
 def task_affinity(model: Any, *, n_groups: int | None = None, ax: Axes | None = None) -> Axes:
@@ -44,20 +46,28 @@ def coefficients(
     """A heat map of `coef_` and, on a scale of its own, `intercept_`, with the tasks ordered by
     `task_groups(n_groups)`. Over 100 tasks are also sorted within their groups.
 
-    `scaled` multiplies each coefficient by its feature's standard deviation, so that features in different
-    units can be compared. With more than two classes, `label` says which to show; the default is the first.
+    Selected features come first, the largest foremost, and at most 25 are shown. A model that does not select
+    shows all its features, or the 25 largest of over 400.
+
+    `scaled` multiplies each coefficient by its feature's standard deviation, and under `scale_targets`
+    divides it by its target's, so that unlike units can be compared; such targets' intercepts cannot be, and
+    are left out. With more than two classes, `label` says which to show; the default is the first.
     """
     problem, suffix = find_class(model, label)
     order, edges = _by_group(model, n_groups)
-    both, n_slopes = model._model.coefficients[problem, order], len(model.coef_names_)
-    slopes, intercepts = (both[:, :-1] * (model._model.spread if scaled else 1))[:, :n_slopes], both[:, -1:]
+    shown, n_selected, title = _features_to_show(model, problem)
+    both, n_slopes = model._schema.in_user_units(model._model.coefficients)[problem, order], len(shown)
+    slopes, intercepts, meaning = both[:, shown], both[:, -1:], "coefficient"
+    is_standard = scaled and model._schema.target_units is not None
+    if scaled:
+        slopes = model._model.coefficients[problem, order][:, shown] * model._model.spread[shown]
+        meaning += " × the feature's standard deviation" + " ÷ the target's" * is_standard
     if len(order) > _MANY_TASKS:
         by_size = _along_first_axis(slopes, intercepts, edges)
         order, slopes, intercepts = order[by_size], slopes[by_size], intercepts[by_size]
     # An intercept's column stays wide enough to be seen beside many slopes.
-    width = max(n_slopes / 25, 1) * (model._model.setting.fit_intercept or not n_slopes)
+    width = max(n_slopes / 25, 1) * ((model._model.setting.fit_intercept and not is_standard) or not n_slopes)
     ax = new_axes(ax, (8.0, 5.8))
-    meaning = "coefficient × the feature's standard deviation" if scaled else "coefficient"
     bars = []
     if n_slopes:
         bars.append((*_heat(ax, slopes, 0.0, "RdBu_r", 0, n_slopes), meaning))
@@ -66,14 +76,28 @@ def coefficients(
         ax.axvline(n_slopes - 0.5, color="black", linewidth=0.8)
     for image, extend, name in reversed(bars):  # the last one made lies next to the axes
         ax.figure.colorbar(image, ax=ax, label=name, extend=extend, aspect=30, pad=0.02)
+    if 0 < n_selected < n_slopes:
+        ax.axvline(n_selected - 0.5, color="black", linewidth=0.8, linestyle="--")
     ax.set_xlim(-0.5, n_slopes + width - 0.5)
     for edge in edges[1:-1]:
         ax.axhline(edge, color="black", linewidth=0.8)
     last = (n_slopes + (width - 1) / 2, INTERCEPT) if width else None
-    name_ticks(ax.xaxis, table_names(model.coef_names_)[:-1], "feature", last)
+    name_ticks(ax.xaxis, table_names(model.coef_names_)[shown], title, last)
     name_ticks(ax.yaxis, model.tasks_[order], "task")
     ax.set_title("Coefficients by task" + suffix, **AS_TEXT)
     return ax
+
+
+def _features_to_show(model: Any, problem: int) -> tuple[Ints, int, str]:
+    """Their positions, the number of the selected ones, and a title for their axis."""
+    order, n_selected, n_used = rank_features(model, problem)
+    if n_selected is None:
+        if len(order) <= _MANY_FEATURES:
+            return np.arange(len(order)), 0, "feature"
+        return order[:_MOST_RANKED], 0, f"the {_MOST_RANKED} largest of {len(order):,} features"
+    shown = order if len(order) <= _MOST_RANKED else order[: min(n_used, _MOST_RANKED)]
+    title = f"{n_selected:,} of {len(order):,} features are selected"
+    return shown, n_selected, title + f"; the {len(shown)} largest are shown" * (len(shown) < n_selected)
 
 
 def _along_first_axis(slopes: np.ndarray, intercepts: np.ndarray, edges: np.ndarray) -> Ints:
