@@ -13,6 +13,7 @@ from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
 from groupmtl._hierarchy.rows import Rows
 from hierarchy.record_lme4 import CASES, RECORD
 from hierarchy.samples import coef_error, fit
+from r_datasets import r_dataset
 
 LME4 = {
     name: Bunch(**{key: np.array(value) for key, value in figures.items()})
@@ -62,3 +63,9 @@ def test_standard_errors_and_the_spread_of_an_unseen_task_are_lme4s():
     assert_allclose(model.coef_se_, np.tile(theirs.fixed_se[1:], (24, 1)), rtol=0.02)
     spread = model.predict(np.zeros((1, 3)), task=[-1], return_std=True)[1]
     assert_allclose(spread, np.linalg.norm([theirs.sigma, theirs.spreads[0], theirs.fixed_se[0]]), rtol=0.02)
+
+
+def test_noisy_subjects_do_not_pass_for_outliers_in_the_sleep_study():
+    data = r_dataset("sleepstudy")
+    model = HierarchicalRegressor(task_column="Subject").fit(data[["Days", "Subject"]], data["Reaction"])
+    assert model.population_coef_[0] == pytest.approx(10.467, abs=0.25 * 1.546)  # lmer's effect and error

@@ -7,9 +7,10 @@ exactly: at their joint mode with the covariance, noisy tasks pass for outliers 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 from scipy.special import digamma, gammaln
 
 from groupmtl._fitted import ScalePrior, TaskPrior
@@ -126,9 +127,8 @@ def learn_scales(
 
     def prior_at(shape: Floats) -> ScalePrior:
         centre, log_width, level, log_freedom, tilt = shape
-        weights = (1 + np.square((_GRID - centre) / np.exp(log_width)) / _TAIL_FREEDOM) ** -(
-            _TAIL_FREEDOM / 2 + 0.5
-        )
+        z = (_GRID - centre) / np.exp(log_width)
+        weights = (1 + z * z / _TAIL_FREEDOM) ** -(_TAIL_FREEDOM / 2 + 0.5)
         log_weights = np.log(weights / weights.sum())
         if not tasks.learns_noise:
             return ScalePrior(ratios, log_weights, np.ones(len(_GRID)), np.inf)
@@ -158,9 +158,15 @@ def learn_scales(
         gradient[:2] = pull.sum() / width, pull @ z
         return baseline - gain, -gradient
 
-    best = minimize(
-        loss, _START, jac=True, method="L-BFGS-B", bounds=_BOUNDS, options={"ftol": 1e-3, "gtol": 0.1}
-    )
+    def search(start: Any, bounds: list[tuple[float, float]]) -> OptimizeResult:
+        options = {"ftol": 1e-3, "gtol": 0.1}
+        return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+
+    best = search(_START, _BOUNDS)
+    if tasks.learns_noise and -best.fun > WORTHWHILE and best.x[-1] < 1:
+        # Outliers count for less in the population's effects, so they must earn their place beside the noise.
+        noise_alone = search([*best.x[:-1], 1.0], [*_BOUNDS[:-1], (1.0, 1.0)])
+        best = noise_alone if noise_alone.fun < best.fun + WORTHWHILE else best
     return (prior_at(best.x), -best.fun) if -best.fun > WORTHWHILE else (common, 0.0)
 
 
