@@ -7,6 +7,7 @@ namespace groupmtl {
 void bind_bilevel(pybind11::module_& module);
 void bind_baselines(pybind11::module_& module);
 void bind_data(pybind11::module_& module);
+void bind_drift(pybind11::module_& module);
 void bind_families(pybind11::module_& module);
 void bind_solvers(pybind11::module_& module);
 void bind_lasso(pybind11::module_& module);
@@ -41,5 +42,6 @@ PYBIND11_MODULE(GROUPMTL_MODULE, module) {
   bind_baselines(module);
   bind_lasso(module);
   bind_mixed(module);
+  bind_drift(module);
   bind_bilevel(module);
 }

@@ -281,6 +281,14 @@ def _solve_sparse(c):
     return core.SparsePath(*_sparse_path_arguments(c)).solve, groups, 0.5, 0.2, 0.1, weights, 1e-6, 3 * STEPS
 
 
+def _panel_arguments(c):
+    return c.positive(4), c.starts, np.sort(c.normal(c.n).round(1)), c.positive(c.n) * (c.normal(c.n) > -1)
+
+
+def _panel(c):
+    return core.Panel(*_panel_arguments(c))
+
+
 def _direct(name, arguments):
     return {name: lambda c: (getattr(core, name), *arguments(c))}
 
@@ -373,6 +381,10 @@ CALLS = {
     **_method("Evidence.sites", Case.evidence),
     **_method("Evidence.summaries", Case.evidence, lambda c: [c.seed % 3]),
     "level_profiles": _level_profiles,
+    **_direct("Panel", _panel_arguments),
+    **_method("Panel.whiten", _panel, lambda c: [c.normal(c.n, c.d)]),
+    **_method("Panel.likelihoods", _panel, lambda c: (c.normal(c.n, c.size()), c.normal(c.n, c.d))),
+    **_method("Panel.smooth", _panel, lambda c: (c.normal(c.n, c.d), c.normal(c.n) > 0)),
     "minimize": _minimize,
     **_direct("TaskPreconditioner", lambda c: (c.problem(), 10.0)),
     "TaskPreconditioner.prepare": _prepare,

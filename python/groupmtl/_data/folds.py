@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from groupmtl._support.typing import Ints
+from groupmtl._support.typing import Floats, Ints
 
 Rng = np.random.RandomState | np.random.Generator
 Assign = Callable[..., Ints]  # `assign_folds` or `assign_blindly`
@@ -72,6 +72,19 @@ def assign_matches(
     """`assign`, where rows with one number in `match` go together. They make a stratum of their own."""
     _, first, place, sizes = np.unique(match, return_index=True, return_inverse=True, return_counts=True)
     return assign(task[first], n_folds, rng, np.where(sizes > 1, label.max() + 1, label[first]))[place]
+
+
+def forward_steps(task: Ints, times: Floats, n_steps: int) -> Ints:
+    """Cuts the later half of each task's distinct times into steps, and gives the earlier half the step -1.
+    A task with few times is in the last step. Where no task has two times, all are cut as one."""
+    moments, ranks = np.unique(times, return_inverse=True)
+    pairs, place = np.unique(cells(task, ranks), return_inverse=True)
+    owner: Ints = pairs // len(moments)
+    sizes = np.bincount(owner)[owner]
+    if sizes.max() == 1 and len(moments) > 1:
+        return forward_steps(np.zeros_like(task), times, n_steps)
+    from_end, n_later = sizes - 1 - ranks_within(owner), sizes // 2
+    return np.where(from_end < n_later, n_steps - 1 - from_end * n_steps // np.maximum(n_later, 1), -1)[place]
 
 
 def ranks_within(group: Ints, order: Ints | None = None) -> Ints:

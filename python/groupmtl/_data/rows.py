@@ -9,11 +9,12 @@ from scipy import sparse
 from groupmtl._data.blocks import BLOCKS_PER_FOLD, BlockData
 from groupmtl._data.dataset import Dataset, Fold
 from groupmtl._data.features import Features, as_compressed, as_dense, choose_origin, is_compressed
-from groupmtl._data.folds import Rng
+from groupmtl._data.folds import Rng, forward_steps
 from groupmtl._data.matching import fingerprints, match_classes, number_points
 from groupmtl._data.sampling import ByMatch, ByObservation, ByTrial, Sample, Sampling, deal_rows
 from groupmtl._families import Family
 from groupmtl._input import Observations
+from groupmtl._input.curves import feature_values
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats, Ints
 
@@ -44,6 +45,7 @@ class RowData(Dataset):
     offset_terms: tuple[Any, ...] = ()  # fitted terms that are in it, for a scorer that starts from X
     factors: tuple[Ints, ...] = ()  # codes into the levels of each of the schema's factors
     n_levels: tuple[int, ...] = ()  # the schema's numbers of those; a code beyond them is an unseen level
+    time_feature: int | None = None
     sampling: Sampling = ByObservation()  # noqa: RUF009 (it is immutable)
     is_whole: bool = False
 
@@ -90,6 +92,7 @@ class RowData(Dataset):
             offset=offset,
             factors=tuple(codes[rows] for codes in observed.factors),
             n_levels=observed.n_levels,
+            time_feature=observed.time_feature,
             is_whole=True,
         )
         # Under equal weights the rows are trials already.
@@ -134,6 +137,7 @@ class RowData(Dataset):
                 np.append(*pair)[order] for pair in zip(train.factors, held_out.factors, strict=True)
             ),
             n_levels=train.n_levels,
+            time_feature=train.time_feature,
         )
         return pooled, pooled.reweighted(order >= len(train.rows))
 
@@ -141,6 +145,12 @@ class RowData(Dataset):
     def task(self) -> Ints:
         """Each observation's task."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
+
+    @property
+    def times(self) -> Floats:
+        """Each observation's, where there is a time column."""
+        assert self.time_feature is not None
+        return feature_values(self.features.matrix, self.time_feature)[self.rows]
 
     @property
     def _sample(self) -> Sample:
@@ -261,7 +271,7 @@ class RowData(Dataset):
         """Large regression data as Gram blocks, reduced once."""
         n_blocks = n_folds * BLOCKS_PER_FOLD
         is_due = self._blocks is None and len(self.rows) >= _MANY_ROWS and not self.factors
-        if is_due and self._grams_fit(n_blocks, 0.15):
+        if is_due and self.time_feature is None and self._grams_fit(n_blocks, 0.15):
             cells = np.maximum(deal_rows(self._sample, n_blocks, rng, not self.wide), 0).astype(np.int64)
             cells *= self.n_tasks
             cells += self.task
@@ -279,6 +289,10 @@ class RowData(Dataset):
 
     def row_folds(self, n_folds: int, rng: Rng) -> list[Fold]:
         """Folds that keep their rows, however many there are."""
+        if self.time_feature is not None and np.ptp(times := self.times):
+            steps = forward_steps(self.task * (not self.wide), times, n_folds)
+            latest_first = np.unique(steps[steps >= 0])[::-1]
+            return [Fold(self.reweighted(steps < at), self.reweighted(steps == at)) for at in latest_first]
         return [self._holding_out(held) for held in self.sampling.folds(self._sample, n_folds, rng)]
 
     def _holding_out(self, held: np.ndarray) -> Fold:

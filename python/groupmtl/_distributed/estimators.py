@@ -31,7 +31,7 @@ def _check_supported(estimator: Any, held_out_is_lazy: bool) -> None:
             "sample of it; joblib.parallel_config(backend='dask') then spreads the search over the cluster."
         )
     roles = Roles.of(estimator)
-    for parameter in ("factors", "exposure_column"):
+    for parameter in ("factors", "exposure_column", "time_column"):
         if (value := getattr(roles, parameter)) is not None and (np.isscalar(value) or len(value)):
             raise ValueError(
                 f"{parameter} cannot be fitted on a Dask DataFrame, whose rows are reduced to sums by task. "

@@ -35,10 +35,16 @@ class MixedEstimator(Estimator):
         "curves" adds smooth curves of numeric columns, and interactions of two columns, where the evidence
         supports them. `coef_` and the tables stay the linear part, so predictions no longer follow from
         `coef_` alone.
+    time_column : str, int or None
+        The name or position of the column of X that puts each task's rows in time: numbers, dates or
+        durations. Levels may then drift, trends level off past the data, intervals widen with the horizon,
+        and AutoMTL's folds validate forward. The column is a feature too, in which dates count as days.
+        Predictions no longer follow from `coef_` alone.
     """
 
     factors: Any = None
     nonlinear: str | None = None
+    time_column: str | int | None = None
 
     _usual_missing = "indicate"
     _usually_scales_targets = True

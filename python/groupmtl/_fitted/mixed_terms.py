@@ -52,7 +52,7 @@ class MixedTasks(TaskCoefficients):
 
     def doubt(self, cells: Cells) -> Doubt:
         doubt, z = _doubt(self, 0, cells), _by_cell(cells, _standardised(self, cells.features, slice(None)))
-        doubt.loadings["population"] += _stacked([z @ each.root.T for each in self.populations])
+        doubt.loadings["population"] += stacked([z @ each.root.T for each in self.populations])
         return doubt
 
     def numbers_per_row(self, cells: Cells) -> int:
@@ -108,6 +108,11 @@ class FactorEffects(Term):
                 out[rows] = (z * means[np.minimum(levels[rows], len(each.means))]).sum(axis=1)
         return margins
 
+    def slopes(self, feature: int) -> Floats:
+        """(n_problems, n_levels + 1), in the user's units; zero for an unseen level."""
+        slopes = [np.append(each.means @ (each.columns == feature), 0.0) for each in self.deviations]
+        return np.array(slopes) * self.units[feature]
+
     def unseen_variances(self, cells: Cells) -> Floats | None:
         return _unseen_variances(self, self.factor, cells)
 
@@ -159,7 +164,7 @@ def _by_cell(cells: Cells, per_row: np.ndarray) -> np.ndarray:
     return cells.from_rows(per_row[None])[0]
 
 
-def _levels(cells: Cells, factor: int) -> Ints:
+def cell_levels(cells: Cells, factor: int) -> Ints:
     """They broadcast to the cells. Every unseen level has the number after the last known one."""
     if not factor:
         return cells.task
@@ -167,7 +172,7 @@ def _levels(cells: Cells, factor: int) -> Ints:
     return _by_cell(cells, np.minimum(codes, _n_levels(cells.schema, factor)))
 
 
-def _stacked(by_problem: Sequence[Floats]) -> Floats:
+def stacked(by_problem: Sequence[Floats]) -> Floats:
     """Problems differ in their numbers of sources."""
     length = max(each.shape[-1] for each in by_problem)
     return np.array(
@@ -177,7 +182,7 @@ def _stacked(by_problem: Sequence[Floats]) -> Floats:
 
 def _unseen_variances(term: MixedTasks | FactorEffects, factor: int, cells: Cells) -> Floats | None:
     unseen = np.nonzero(
-        np.broadcast_to(_levels(cells, factor), cells.shape) == _n_levels(cells.schema, factor)
+        np.broadcast_to(cell_levels(cells, factor), cells.shape) == _n_levels(cells.schema, factor)
     )
     if not len(unseen[0]):
         return None
@@ -196,17 +201,17 @@ def _unseen_variances(term: MixedTasks | FactorEffects, factor: int, cells: Cell
 
 def _doubt(term: MixedTasks | FactorEffects, factor: int, cells: Cells) -> Doubt:
     found = [
-        _one_doubt(_by_cell(cells, _standardised(term, cells.features, each.columns)), each, factor, cells)
+        level_doubt(_by_cell(cells, _standardised(term, cells.features, each.columns)), each, factor, cells)
         for each in term.deviations
     ]
-    loadings = {name: _stacked([each[name] for _, each in found]) for name in found[0][1]}
+    loadings = {name: stacked([each[name] for _, each in found]) for name in found[0][1]}
     return Doubt(np.array([own for own, _ in found]), loadings)
 
 
-def _one_doubt(
+def level_doubt(
     z: Floats, deviations: Deviations, factor: int, cells: Cells
 ) -> tuple[Floats, dict[str, Floats]]:
-    level = _levels(cells, factor)
+    level = cell_levels(cells, factor)
     is_known = level < len(deviations.means)
     level = np.where(is_known, level, 0)
 
@@ -218,7 +223,10 @@ def _one_doubt(
     loadings = {"population": through(deviations.loadings), f"factor {factor}": through(deviations.roots)}
     for parent in deviations.parents:
         # A row may put its level under another parent than the training rows did.
-        loading, is_inside = through(parent.loadings), parent.levels[level] == _levels(cells, parent.factor)
+        loading, is_inside = (
+            through(parent.loadings),
+            parent.levels[level] == cell_levels(cells, parent.factor),
+        )
         loadings[f"factor {parent.factor}"] = loading * is_inside[..., None]
         own = own + ~is_inside * np.square(loading).sum(axis=-1)
     return own, loadings

@@ -25,7 +25,7 @@ class Fitted:
 
     def margins(self, observed: Observations) -> Floats:
         """The link of the mean of y, that mean being averaged over what any unseen level could be."""
-        cells, family, terms = Cells(observed, self.schema), self.model.family, self.model.terms
+        cells, family, terms = self._cells(observed), self.model.family, self.model.terms
         margins = self._summed(cells)
         if not family.has_units:  # under the identity link, averaging changes nothing
             parts = [each for term in terms if (each := term.unseen_variances(cells)) is not None]
@@ -41,7 +41,7 @@ class Fitted:
 
     def variances(self, observed: Observations, *, with_noise: bool = True) -> Floats:
         """Of the margin and, `with_noise`, of a new observation about it under the identity link."""
-        doubt, noise = self._doubt_and_noise(Cells(observed, self.schema))
+        doubt, noise = self._doubt_and_noise(self._cells(observed))
         return _for_users(doubt + with_noise * noise, "An interval")
 
     def deviations(self, observed: Observations) -> Floats:
@@ -66,17 +66,20 @@ class Fitted:
             bounds = family.mean(np.stack([centres + reach, centres - reach], axis=-1))
             return self._of_y(bounds, observed, "An interval")
 
+    def _cells(self, observed: Observations) -> Cells:
+        return Cells(observed, self.schema, self.model.terms)
+
     def _of_y(self, values: Floats, observed: Observations, what: str, are_spreads: bool = False) -> Floats:
         """In the user's units. The values have the cells' shape, and perhaps a further axis."""
         if (units := self.schema.target_units) is not None:
-            task = Cells(observed, self.schema).task
+            task = self._cells(observed).task
             origins, scales = units.of_tasks(task.reshape(task.shape + (1,) * (values.ndim - task.ndim)))
             values = values * scales + (0.0 if are_spreads else origins)
         return _finite(values, what)
 
     def _moments(self, observed: Observations) -> tuple[Floats, Floats, Floats]:
         """The margin's mean and variance, and the noise. An unseen level is in the variance alone."""
-        cells = Cells(observed, self.schema)
+        cells = self._cells(observed)
         doubt, noise = (_for_users(each, "An interval") for each in self._doubt_and_noise(cells))
         first, *others = (term.centres(cells) for term in self.model.terms)
         return _for_users(sum(others, start=first), "A prediction"), doubt, noise

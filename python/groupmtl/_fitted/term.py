@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from groupmtl._input import Observations, Schema
+from groupmtl._input.curves import feature_values
 from groupmtl._support.typing import Floats, Ints
 
 # Work on rows goes in blocks of about this many numbers: 2 MB, which stays in a processor's cache.
@@ -24,6 +25,7 @@ class Cells:
 
     observed: Observations
     schema: Schema
+    terms: tuple["Term", ...] = ()  # the model's, for those that depend on the others
     window: slice | None = None  # a block of the rows; never with cells of y
 
     @property
@@ -45,6 +47,12 @@ class Cells:
         if self.crossed:
             return np.arange(n_tasks)[None]
         return np.minimum(self.in_window(self.observed.task), n_tasks)
+
+    @cached_property
+    def times(self) -> Floats:
+        """They broadcast to the cells' shape."""
+        assert self.schema.time_feature is not None
+        return self.from_rows(feature_values(self.features, self.schema.time_feature)[None])[0]
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -19,8 +19,9 @@ crossing      the doubt that the levels of crossed factors share
 posterior     from a structure and rows to fitted terms
 placing       new tasks under a mixture of priors
 updating      new rows under a fitted posterior
+drift         levels that drift in time
 fitting       all of that, between a data set and a Model
-offsets       the further factors' effects, for models that know of tasks alone
+offsets       the further factors' effects and the drift, for models that know of tasks alone
 version1      new tasks for a model from a file in format 1
 added_tasks   a prior for new tasks, read off a penalised model's coefficients
 """

@@ -5,11 +5,13 @@ span. So no result depends on a column's origin or on a reference level, even be
 Only where columns are many for the rows, and for the levels of a long list of labels, is a variance learned.
 """
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import linalg
 
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._input import Schema
@@ -67,6 +69,7 @@ class Columns:
 
     def __init__(self, rows: Rows, schema: Schema, multiplier: Floats, target_scale: float) -> None:
         self._rows, self._multiplier = rows, multiplier
+        self._n_knots: int | None = None
         self.intercept = len(multiplier) - 1
         self.slopes = np.flatnonzero(multiplier[: schema.n_linear])
         # The curves' columns, with their expected standard deviations, and those that may vary by task.
@@ -122,9 +125,8 @@ class Columns:
         transform = np.hstack([self._orthonormal(slopes), self._intercept_column()])
         precision = 0.0 if self._rows.family.has_units else _FLAT_SD**-2
         precisions = np.append(np.ones(len(self._curves)), np.full(transform.shape[1], precision))
-        return SharedBasis(
-            np.hstack([self._curve_columns(), transform]), precisions, Ties.none(len(precisions))
-        )
+        basis = np.hstack([self._curve_columns(), transform])
+        return self._with_path(SharedBasis(basis, precisions, Ties.none(len(precisions))))
 
     def learned_basis(self, slopes: Ints, standardize: bool, signal: float, most_rows: float) -> SharedBasis:
         """`signal` is the variance that the columns with a learned prior are expected to explain. The rows
@@ -153,7 +155,24 @@ class Columns:
             is_redundant=len(self._independent(slopes[is_flat])) + len(shrunk)
             > len(self._independent(slopes)),
         )
-        return self._with_curves(linear) if len(self._curves) else linear
+        return self._with_path(self._with_curves(linear) if len(self._curves) else linear)
+
+    def widened(self, n_knots: int) -> Self:
+        """For the wide features of drift/series.py."""
+        wide = copy.copy(self)
+        wide._n_knots = n_knots
+        return wide
+
+    def _with_path(self, basis: SharedBasis) -> SharedBasis:
+        """A shared drift's coefficients are standard normal."""
+        if (count := self._n_knots) is None:
+            return basis
+        return SharedBasis(
+            linalg.block_diag(basis.transform, np.eye(count + 1, count)),
+            np.append(basis.precisions, np.ones(count)),
+            basis.ties._replace(of_column=np.append(basis.ties.of_column, np.full(count, -1))),
+            basis.is_redundant or count > 0,
+        )
 
     def _with_curves(self, linear: SharedBasis) -> SharedBasis:
         """Each curve or interaction has one variance, a multiple of the expected one, which sets its

@@ -85,7 +85,11 @@ class Coordinates:
     def _gains_from_grams(self, data: RowData) -> bool:
         side = data.n_features + 2
         is_plain = data.family.is_quadratic and not data.factors and self.weight_kind == "frequency"
-        return is_plain and len(data.rows) > max(_FEW_NUMBERS / side, 2 * side * data.n_tasks)
+        return (
+            is_plain
+            and data.time_feature is None
+            and len(data.rows) > max(_FEW_NUMBERS / side, 2 * side * data.n_tasks)
+        )
 
     def _rows_from_grams(self, data: Dataset) -> Rows:
         """As many rows a task as there are columns, with the same sums of squares and the same total

@@ -6,13 +6,17 @@ from typing import Self
 
 import numpy as np
 
-from groupmtl._data import Dataset
+from groupmtl._data import Dataset, RowData
 from groupmtl._data.problem import Setting, Solution
 from groupmtl._families import Student
-from groupmtl._fitted import FactorEffects, MixedTasks, Model, Noise, Term, known_terms
+from groupmtl._fitted import Damping, Drift, FactorEffects, MixedTasks, Model, Noise, Term, known_terms
 from groupmtl._hierarchy.classical import learn_classically
 from groupmtl._hierarchy.columns import MANY, Columns, text_levels
 from groupmtl._hierarchy.coordinates import Coordinates
+from groupmtl._hierarchy.drift.fitting import Drifting
+from groupmtl._hierarchy.drift.pilot import Pilot
+from groupmtl._hierarchy.drift.series import Series
+from groupmtl._hierarchy.drift.updating import absorb_in_time, variances_in_time
 from groupmtl._hierarchy.engine import Engine
 from groupmtl._hierarchy.learning import Choices, learn
 from groupmtl._hierarchy.posterior import Posterior, explain
@@ -44,6 +48,7 @@ class Hierarchy:
     structures: list[Structure]
     posteriors: list[Posterior]
     limits: SolveLimits
+    drifts: list[Drifting]  # empty without a time column
 
     @classmethod
     def learn(cls, data: Dataset, schema: Schema, options: Options, limits: SolveLimits) -> Self:
@@ -72,22 +77,34 @@ class Hierarchy:
             prunes=options.varying is None and options.share_mean,
             standardize=options.standardize,
         )
-        structures, posteriors = [], []
-        engine: Engine | None
-        for rows in problems:
+
+        def learner(rows: Rows, columns: Columns, choices: Choices) -> tuple[Structure, Engine | None]:
             if options.is_classical:
-                structure, engine = learn_classically(rows, columns, choices.shared, choices.varying, limits)
-            else:
-                structure, engine = learn(rows, columns, choices, limits)
-            structures.append(structure)
-            posteriors.append(explain(rows, structure, null_space, limits.tol, engine))
+                return learn_classically(rows, columns, choices.shared, choices.varying, limits)
+            return learn(rows, columns, choices, limits)
+
+        structures, posteriors, drifts = [], [], []
+        for rows in problems:
+            structure, engine = learner(rows, columns, choices)
+            posterior = explain(rows, structure, null_space, limits.tol, engine)
             choices = replace(choices, standardize=structure.standardize)  # the first class decides for all
-        return cls(options, coordinates, structures, posteriors, limits)
+            if (feature := schema.time_feature) is not None:
+                pilot = Pilot.learn(_series(rows, data), structure, posterior, feature, options.is_classical)
+                drift, posterior = Drifting.learn(pilot, structure, learner, columns, choices, limits.tol)
+                structure = drift.structure
+                drifts.append(drift)
+            structures.append(structure)
+            posteriors.append(posterior)
+        return cls(options, coordinates, structures, posteriors, limits, drifts)
 
     def on_part(self, data: Dataset, tol: float) -> Self:
         """The posterior from some of the rows, at the variances that were learned from all: one solve."""
-        pairs = zip(self.coordinates.rows(data), self.structures, self.posteriors, strict=True)
-        posteriors = [explain(rows, each, whole.population.null_space, tol) for rows, each, whole in pairs]
+        posteriors = [
+            self.drifts[at].on_part(_series(rows, data), whole, tol)
+            if self.drifts
+            else explain(rows, self.structures[at], whole.population.null_space, tol)
+            for at, (rows, whole) in enumerate(zip(self.coordinates.rows(data), self.posteriors, strict=True))
+        ]
         return replace(self, posteriors=posteriors)
 
     def model(self, data: Dataset, schema: Schema) -> Model:
@@ -121,6 +138,9 @@ class Hierarchy:
             task_rows=data.task_rows,
             spread=data.moments.spread,
         )
+        if schema.time_feature is not None:
+            damping = Damping.without_rows(schema.time_feature, len(self.posteriors[0].factors))
+            model = _with_spans(replace(model, terms=(*model.terms, damping)), data, 0, keeps_old=False)
         return _with_posteriors(model, coordinates, self.posteriors, float(log_evidence))
 
 
@@ -131,7 +151,13 @@ def with_new_rows(model: Model, data: Dataset, first_task: int, keeps_old: bool)
     coordinates = _coordinates(model)
     problems = _rows(model, data, first_task)
     pairs = zip(_posteriors(model), problems, strict=True)
-    posteriors = [absorb(old, rows, keeps_old) for old, rows in pairs]
+    posteriors = [
+        absorb(old, rows, keeps_old)
+        if old.paths is None
+        else absorb_in_time(old, _series(rows, data), keeps_old)
+        for old, rows in pairs
+    ]
+    model = _with_spans(model, data, first_task, keeps_old)
     task_rows = np.pad(model.task_rows, (0, first_task + data.n_tasks - len(model.task_rows)))
     task_rows[first_task:] += data.task_rows
     n_rows = problems[0].weight.sum()
@@ -157,9 +183,33 @@ def expected_losses(model: Model, test: Dataset) -> Floats:
     """Each task's summed squared error on `test`, as the model foresees it."""
     (rows,), (posterior,), n_tasks = _rows(model, test, 0), _posteriors(model), len(model.task_rows)
     assert model.noise is not None
-    variances = _coordinates(model).target_scale ** 2 * row_variances(posterior, rows)
+    if posterior.paths is None:
+        variances = row_variances(posterior, rows)
+    else:
+        series = _series(rows, test)
+        rows, variances = series.rows, variances_in_time(posterior, series)
+    variances *= _coordinates(model).target_scale ** 2
     variances += model.noise.variances[np.minimum(rows.codes[0], n_tasks)] / rows.precision
     return rows.totals(rows.weight * rows.precision * variances)[:n_tasks]
+
+
+def _series(rows: Rows, data: Dataset) -> Series:
+    assert isinstance(data, RowData)
+    return Series.of(rows, data.times)
+
+
+def _with_spans(model: Model, data: Dataset, first_task: int, keeps_old: bool) -> Model:
+    """Slopes in time now reach over these rows too."""
+    terms = list(model.terms)
+    for at, term in enumerate(terms):
+        if isinstance(term, Damping):
+            assert isinstance(data, RowData)
+            codes, sizes = (
+                (data.task + first_task, *data.factors),
+                (data.n_tasks + first_task, *data.n_levels),
+            )
+            terms[at] = term.with_rows(codes, sizes, data.times, keeps_old)
+    return replace(model, terms=tuple(terms))
 
 
 def _coordinates(model: Model) -> Coordinates:
@@ -214,7 +264,9 @@ def _with_posteriors(
         FactorEffects(factor, center, units, tuple(each.factors[factor] for each in posteriors))
         for factor in range(1, len(first.factors))
     ]
-    others = [term for term in model.terms if not isinstance(term, MixedTasks | FactorEffects)]
+    if paths := tuple(each.paths for each in posteriors if each.paths is not None):
+        factors.append(Drift(coordinates.target_scale, paths))
+    others = [term for term in model.terms if not isinstance(term, MixedTasks | FactorEffects | Drift)]
     # The variance of Student's t, where its scale is 1; a known noise is the new row's own affair.
     family = replace(model.family, scale=1.0) if isinstance(model.family, Student) else model.family
     size = float(family.variance(np.zeros(1))[0]) * (coordinates.weight_kind != "inverse_variance")
@@ -228,6 +280,7 @@ def _with_posteriors(
 def _posteriors(model: Model) -> list[Posterior]:
     tasks, factors = model.task_term, [term for term in model.terms if isinstance(term, FactorEffects)]
     assert isinstance(tasks, MixedTasks)
+    drift = next((term for term in model.terms if isinstance(term, Drift)), None)
     return [
         Posterior(
             population=tasks.populations[at],
@@ -238,6 +291,7 @@ def _posteriors(model: Model) -> list[Posterior]:
             expected_noise=tasks.expected_noises,
             corrections=tasks.corrections[at] if tasks.corrections else None,
             log_evidence=np.nan,
+            paths=None if drift is None else drift.paths[at],
         )
         for at in range(len(tasks.populations))
     ]

@@ -1,11 +1,11 @@
-"""A hierarchical model's further factors as an offset, for models that know of tasks alone."""
+"""A hierarchical model's further factors and drift as an offset, for models that know of tasks alone."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
-from groupmtl._fitted import FactorEffects, Model
+from groupmtl._fitted import Damping, Drift, FactorEffects, Model
 
 
 def with_offsets(data: Dataset, model: Model, *, for_training: bool) -> Dataset:
@@ -14,16 +14,21 @@ def with_offsets(data: Dataset, model: Model, *, for_training: bool) -> Dataset:
     In training rows they come off a target that has a unit, which keeps the way to Gram matrices open. Test
     rows keep their targets for a scorer.
     """
-    terms = tuple(term for term in model.terms if isinstance(term, FactorEffects))
+    terms = tuple(term for term in model.terms if isinstance(term, FactorEffects | Drift | Damping))
     if not terms:
         return data
     assert isinstance(data, RowData)
     matrix = data.features.matrix
     effects = np.zeros((data.family.n_problems, len(data.rows)))
-    for term, codes in zip(terms, data.factors, strict=True):
-        levels = np.zeros(matrix.shape[0], dtype=codes.dtype)
-        levels[data.rows] = codes
-        effects += term.row_margins(matrix, levels)[:, data.rows]
+    for term in terms:
+        if isinstance(term, FactorEffects):
+            levels = np.zeros(matrix.shape[0], dtype=np.int64)
+            levels[data.rows] = data.factors[term.factor - 1]
+            effects += term.row_margins(matrix, levels)[:, data.rows]
+        elif isinstance(term, Drift):
+            effects += term.row_margins(data.task, data.times)
+        else:
+            effects += term.row_margins(model.terms, (data.task, *data.factors), data.times)
     if for_training and data.family.has_units:
         return replace(data, target=data.target - effects[0], factors=(), n_levels=())
     offset = (effects[0] if len(effects) == 1 else effects) + (0 if data.offset is None else data.offset)

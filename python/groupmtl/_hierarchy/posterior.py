@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from groupmtl._families import Family
-from groupmtl._fitted import Deviations, Parent, Population, TaskPrior
+from groupmtl._fitted import Deviations, Parent, Paths, Population, TaskPrior
 from groupmtl._hierarchy.crossing import crossed_loadings
 from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
 from groupmtl._hierarchy.rows import Rows
@@ -62,6 +62,7 @@ class Posterior:
     expected_noise: Floats
     corrections: Floats | None  # of the tasks' coefficients on the columns that vary
     log_evidence: float  # in standard units
+    paths: Paths | None = None  # of a drift in time
 
 
 def explain(
@@ -167,10 +168,7 @@ def _explain_by(
     )
     corrections = None
     if not rows.family.has_units:
-        factors = [
-            replace(each, unseen_share=_unseen_share(each, rows.family, population.n_crossed))
-            for each in factors
-        ]
+        factors = with_unseen_shares(factors, rows.family, population.n_crossed)
         margins = (
             rows.offset + engine.native.margins() + np.einsum("ij,ij->i", features[0], centres[rows.codes[0]])
         )
@@ -276,6 +274,10 @@ def _without(covariances: Floats, part: Floats) -> Floats:
     values, vectors = np.linalg.eigh(whiteners @ part @ whiteners.swapaxes(1, 2))
     rest = roots @ vectors * np.sqrt(np.maximum(1 - values, _LEAST_REST))[:, None]
     return rest @ rest.swapaxes(1, 2)
+
+
+def with_unseen_shares(factors: list[Deviations], family: Family, n_crossed: int) -> list[Deviations]:
+    return [replace(each, unseen_share=_unseen_share(each, family, n_crossed)) for each in factors]
 
 
 def _unseen_share(deviations: Deviations, family: Family, n_crossed: int) -> float:

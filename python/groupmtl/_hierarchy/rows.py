@@ -10,6 +10,8 @@ from scipy import sparse
 from groupmtl._families import Family
 from groupmtl._support.typing import Floats, Ints
 
+ROW_ARRAYS = "features", "target", "offset", "weight", "precision"
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -71,16 +73,14 @@ class Rows:
         means = self.totals(weighted * values) / np.maximum(self.totals(weighted * ones), 1e-300)
         return values - ones * means[self.codes[0]]
 
+    def take(self, kept: Ints) -> Self:
+        arrays = {name: getattr(self, name)[kept] for name in ROW_ARRAYS}
+        return replace(self, **arrays, codes=tuple(each[kept] for each in self.codes))
+
     def of_some_tasks(self, tasks: Ints) -> Self:
         """The rows of these tasks, which ascend and are numbered afresh. There is no other factor."""
-        kept = np.flatnonzero(np.isin(self.codes[0], tasks))
-        arrays = {
-            name: getattr(self, name)[kept]
-            for name in ("features", "target", "offset", "weight", "precision")
-        }
-        return replace(
-            self, **arrays, codes=(np.searchsorted(tasks, self.codes[0][kept]),), sizes=(len(tasks),)
-        )
+        rows = self.take(np.flatnonzero(np.isin(self.codes[0], tasks)))
+        return replace(rows, codes=(np.searchsorted(tasks, rows.codes[0]),), sizes=(len(tasks),))
 
 
 def roots_as_rows(matrices: Floats) -> Floats:

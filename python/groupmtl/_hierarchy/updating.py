@@ -25,7 +25,7 @@ _FAR = 30.0  # beyond this margin, differences of probabilities round to zero
 def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
     """Levels beyond the old ones are new. With `keeps_old`, the population and the old levels stay as they
     are. The log evidence is that of the new rows, given the old."""
-    factors = [_with_new_levels(each, rows, factor) for factor, each in enumerate(old.factors)]
+    factors = [with_new_levels(each, rows, factor) for factor, each in enumerate(old.factors)]
     old = replace(old, factors=factors)
     n_old = len(old.noise) - 1
     old = _with_own_priors(old, rows, n_old) if rows.sizes[0] > n_old else old
@@ -98,7 +98,7 @@ def gap_change(old: Posterior, new: Posterior, rows: Rows, gaps: Floats) -> Floa
 
 def row_variances(posterior: Posterior, rows: Rows) -> Floats:
     """Of the margins of rows that the posterior has not seen."""
-    factors = [_with_new_levels(each, rows, factor) for factor, each in enumerate(posterior.factors)]
+    factors = [with_new_levels(each, rows, factor) for factor, each in enumerate(posterior.factors)]
     _, shared, features = _in_sources(posterior.population, factors, rows)
     return np.square(np.hstack([shared, *features])).sum(axis=1)
 
@@ -109,7 +109,7 @@ def _padded(array: np.ndarray, length: int, value: Floats | float = 0) -> np.nda
     )
 
 
-def _with_new_levels(old: Deviations, rows: Rows, factor: int) -> Deviations:
+def with_new_levels(old: Deviations, rows: Rows, factor: int) -> Deviations:
     """At their prior. A new level lies within the parent's level of one of its rows."""
     size, parents = rows.sizes[factor], []
     for parent in old.parents:
@@ -165,15 +165,15 @@ def _in_sources(
     for factor, each in enumerate(factors):
         z, level = rows.features[:, each.columns], rows.codes[factor]
         offset += np.einsum("nq,nq->n", z, each.means[level])
-        shared += _through(z, each.loadings, level)
-        features[factor] += _through(z, each.roots, level)
+        shared += through(z, each.loadings, level)
+        features[factor] += through(z, each.roots, level)
         for parent in each.parents:
             is_inside = parent.levels[level] == rows.codes[parent.factor]
-            features[parent.factor] += _through(z, parent.loadings, level) * is_inside[:, None]
+            features[parent.factor] += through(z, parent.loadings, level) * is_inside[:, None]
     return offset, shared, features
 
 
-def _through(z: Floats, stack: Floats, level: Ints) -> Floats:
+def through(z: Floats, stack: Floats, level: Ints) -> Floats:
     """Each row of z times its level's matrix, without a copy of that for every row."""
     return sum((z[:, [column]] * stack[level, column] for column in range(z.shape[1])), start=np.zeros(1))
 

@@ -46,7 +46,8 @@ def _is_time(value: object) -> bool:
 
 def _times_found(source: str) -> ValueError:
     return ValueError(
-        f"Found dates or durations in {source}. Convert them to numbers, such as days since a start."
+        f"Found dates or durations in {source}. Convert them to numbers, such as days since a start, "
+        "or name the column as the time_column of Hierarchical or AutoMTL."
     )
 
 

@@ -30,6 +30,7 @@ class Observations:
     n_levels: tuple[int, ...] = ()
     unseen_levels: tuple[np.ndarray, ...] = ()
     offset: Floats | None = None  # the log exposure of each row of `features`
+    time_feature: int | None = None  # the column of `features` that holds the time
 
     def row_weights(self) -> Floats | None:
         """The summed weight of the observations on each row of `features`."""

@@ -1,4 +1,4 @@
-"""The columns of X that are not features: the task's ids, the ids of other factors, and the exposure."""
+"""The columns of X that have a role: the task's ids, the ids of other factors, the exposure and the time."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -34,6 +34,7 @@ class Placed(NamedTuple):
     task_column: int | None
     factors: dict[tuple[int, ...], tuple[int, ...]]  # each factor's columns, to its varying ones
     exposure_column: int | None
+    time_column: int | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Roles:
     task_column: Any = None
     factors: Any = None
     exposure_column: Any = None
+    time_column: Any = None
 
     @classmethod
     def of(cls, estimator: Any) -> "Roles":
@@ -50,9 +52,9 @@ class Roles:
         return cls(**{each.name: getattr(estimator, each.name, None) for each in fields(cls)})
 
     def place(self, table: Table) -> Placed:
-        task, exposure = (
+        task, exposure, time = (
             None if (column := getattr(self, name)) is None else table.position(column, name)
-            for name in ("task_column", "exposure_column")
+            for name in ("task_column", "exposure_column", "time_column")
         )
         # The task column may be a part of a combination, as where classes are numbered within schools.
         groupings = [] if task is None else [({task}, "task_column")]
@@ -76,7 +78,9 @@ class Roles:
             role_of[exposure] = "exposure_column"
         for at in sorted(role_of.keys() & set().union(*factors.values())):
             raise _two_roles(table, [at], role_of[at], "a feature that varies by a factor")
-        return Placed(task, factors, exposure)
+        if time is not None and time in role_of:
+            raise _two_roles(table, [time], role_of[time], "time_column")
+        return Placed(task, factors, exposure, time)
 
 
 def _is_one_column(value: Any) -> bool:

@@ -17,6 +17,7 @@ from groupmtl._input.roles import Factor, read_levels, read_offset
 from groupmtl._input.table import Table, find_column
 from groupmtl._input.targets import TargetTable, read_weights
 from groupmtl._input.task_ids import read_ids
+from groupmtl._input.time_column import read_times
 from groupmtl._input.units import TargetUnits
 from groupmtl._support.typing import Floats, Ints
 
@@ -54,6 +55,8 @@ class Schema:
     flagged: tuple[int, ...] = ()
     factors: tuple[Factor, ...] = ()
     exposure_column: int | None = None
+    time_column: int | None = None
+    time_kind: str | None = None  # what that column held: one of TIME_KINDS
     target_units: TargetUnits | None = None  # under scale_targets
     curves: Curves | None = None  # features beyond the encoded ones, which `coef_` leaves out
 
@@ -93,6 +96,11 @@ class Schema:
     def n_linear(self) -> int:
         """The number of coefficients before those of the curves."""
         return len(self.sources.name) - len(self.curves or ())
+
+    @property
+    def time_feature(self) -> int | None:
+        """The coefficient of the time column."""
+        return None if self.time_column is None else int(self.coefs_of([self.time_column])[0])
 
     def linear_part(self, values: Floats) -> Floats:
         """Of values whose last axis has the coefficients and then the intercept, all but the curves'."""
@@ -192,6 +200,8 @@ class Schema:
             factor.ids.number(read_levels(table, factor.columns), f"levels of the factor {factor.name!r}")
             for factor in self.factors
         ]
+        if self.time_column is not None:
+            read_times(table, self.time_column, self.time_kind)
         encoded = self.encoding.read(table)
         return Observations(
             *(encoded if self.curves is None else self.curves.appended(*encoded)),
@@ -204,6 +214,7 @@ class Schema:
             n_levels=tuple(len(factor.levels) for factor in self.factors),
             unseen_levels=tuple(new for _, new in numbered),
             offset=read_offset(table, self.exposure_column),
+            time_feature=self.time_feature,
         )
 
     def _with_tasks(self, observed: Observations, ids: Coded) -> Observations:

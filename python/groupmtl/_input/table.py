@@ -18,6 +18,7 @@ class Table:
         self.matrix: Any = data if self.frame is None else None
         self.shape: tuple[int, int] = data.shape
         self.labels: list[Any] | None = None if self.frame is None else self.frame.columns
+        self.converted: dict[int, np.ndarray] = {}  # columns that stand in for X's own
         if self.shape[0] == 0:
             raise ValueError(f"X has 0 sample(s) (shape={self.shape}) while a minimum of 1 is required.")
 
@@ -36,6 +37,8 @@ class Table:
         return f"x{position}" if names is None else names[position]
 
     def column(self, position: int) -> Column:
+        if position in self.converted:
+            return self.converted[position]
         if self.frame is not None:
             assert self.labels is not None
             return from_series(self.frame.get_column(self.labels[position]))

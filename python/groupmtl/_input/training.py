@@ -15,6 +15,7 @@ from groupmtl._input.schema import Schema, check_usable, feature_columns, no_tar
 from groupmtl._input.table import Table
 from groupmtl._input.targets import TargetTable, read_weights
 from groupmtl._input.task_ids import read_ids
+from groupmtl._input.time_column import read_times
 from groupmtl._support.typing import Floats
 
 
@@ -56,6 +57,7 @@ def read_training(
         codes.append(levels.codes)
     others = [placed.task_column, placed.exposure_column, *(at for each in placed.factors for at in each)]
     row_weight = weights_by_row(targets.row, weight, table.shape[0]) if takes_holes else None
+    time_kind = None if placed.time_column is None else read_times(table, placed.time_column)
     encoding, features = learn_features(
         table, feature_columns(table.shape[1], others), takes_holes, row_weight
     )
@@ -77,6 +79,8 @@ def read_training(
         flagged=encoding.flagged,
         factors=tuple(factors),
         exposure_column=placed.exposure_column,
+        time_column=placed.time_column,
+        time_kind=time_kind,
     )
     return schema, Observations(
         *features,
@@ -89,6 +93,7 @@ def read_training(
         n_levels=tuple(len(factor.levels) for factor in factors),
         unseen_levels=tuple(factor.levels[:0] for factor in factors),
         offset=read_offset(table, placed.exposure_column),
+        time_feature=schema.time_feature,
     )
 
 

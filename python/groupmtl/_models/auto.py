@@ -43,6 +43,7 @@ _ROLES = {
     "weight_kind": "frequency",
     "scale_targets": "auto",
     "nonlinear": None,
+    "time_column": None,
 }
 # These hold for the whole comparison, whatever a candidate has.
 _COMMON = (
@@ -76,8 +77,8 @@ class AutoMTL(MixedEstimator):
         Whether to scale the features inside the fit. It goes to each candidate that leaves its own at
         "auto".
     cv : int, splitter or list of index pairs
-        The folds on which all candidates are tuned and weighed: a number of shuffled folds within tasks, or
-        the splits to use as given.
+        The folds on which all candidates are tuned and weighed: a number of folds within tasks, or the splits
+        to use as given. Folds are shuffled, or with `time_column` test on what follows their training rows.
     scoring : str, scorer or None
         What the candidates are tuned for and compared by. None is minus the mean squared error, deviance or
         log loss.
@@ -233,11 +234,12 @@ class AutoMTL(MixedEstimator):
         return getattr(self, "weight_kind", "frequency")
 
     def _needs_hierarchical(self, schema: Schema, sizes: Sizes) -> bool:
-        """No other model knows of further factors, or of the noise of weighted rows."""
-        if not schema.factors and self._weight_kind == "frequency":
+        """No other model knows of further factors, of drift, or of the noise of weighted rows."""
+        if not schema.factors and schema.time_column is None and self._weight_kind == "frequency":
             return False
         if reason := sizes.objection("Hierarchical"):
             needs = "factors" if schema.factors else f"weight_kind={self._weight_kind!r}"
+            needs = needs if schema.time_column is None else "time_column"
             raise ValueError(f"For {needs}, AutoMTL needs Hierarchical, which {reason}.")
         return True
 

@@ -53,6 +53,7 @@ class Pilot:
 
 def learn_pilots(data: RowData, schema: Schema, options: Options) -> list[Pilot]:
     """One for each problem."""
+    schema = replace(schema, time_column=None)  # a drift would hide the curves of seasons
     options = replace(options, is_classical=False, share_mean=True, standardize=True)
     if data.n_features > (most := _MOST_VARYING if schema.wide else _MOST_FEATURES):
         data = _in_components(data, most)

@@ -86,6 +86,9 @@ def find_curves(
                 varying.add(at)
                 # The mean of the tasks' bends is at least as uncertain as that.
                 variances.setdefault((at, -1), pilot.scale**2 * variance / data.n_tasks)
+    for at, each in curved:
+        if each.splines[0].feature == schema.time_feature:  # the drift is this curve, and knows its future
+            variances = {pair: own for pair, own in variances.items() if pair[1] >= 0 or pair[0] not in at}
     if not variances:
         return None
     return _assembled(

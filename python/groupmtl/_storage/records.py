@@ -9,7 +9,9 @@ from typing import Any
 from groupmtl._data.problem import ModelSpace, Setting, Solution
 from groupmtl._families import FAMILIES, Family
 from groupmtl._fitted import (
+    Damping,
     Deviations,
+    Drift,
     Exposure,
     FactorEffects,
     Fitted,
@@ -17,13 +19,17 @@ from groupmtl._fitted import (
     Model,
     Noise,
     Parent,
+    Paths,
     Population,
+    Process,
     ScalePrior,
     ScatteredTasks,
+    SharedDrift,
     TaskCoefficients,
     TaskPosterior,
     TaskPrior,
     Term,
+    paths_agree,
     sources_agree,
 )
 from groupmtl._input import Factor, Schema
@@ -148,6 +154,37 @@ _POSTERIORS = {
     ),
 }
 
+_DRIFT = {
+    "process": Record(
+        Process,
+        dict.fromkeys(("rough", "rough_range", "smooth", "smooth_range"), number),
+        {"has a variance or a range that is not positive": lambda p: p.is_valid},
+    ),
+    "shared_drift": Record(SharedDrift, {"process": record(Process), "knots": array("knots", finite=True)}),
+    "paths": Record(
+        Paths,
+        {
+            "shared": record(SharedDrift),
+            "means": array("knots", finite=True),
+            "root": array("sources, knots", finite=True),
+            "own": record(Process),
+            "scales": array("tasks+1", finite=True),
+            "starts": array("tasks+1", "i"),
+            **dict.fromkeys(("times", "precisions", "residuals"), array("past", finite=True)),
+            "features": array("past, features+1", finite=True),
+        },
+        {"has a past or knots that do not match": lambda p: p.is_valid},
+    ),
+    "drift": Record(Drift, {"unit": number, "paths": sequence(record(Paths), "problems", tuple)}),
+    "damping": Record(
+        Damping,
+        {
+            "feature": integer,
+            "spans": sequence(lambda value, place: array(f"n{place.path}+1, ends")(value, place), kind=tuple),
+        },
+    ),
+}
+
 _TERMS = {
     "mixed_tasks": Record(
         MixedTasks,
@@ -237,6 +274,8 @@ _SCHEMA = Record(
         "flagged": _POSITIONS,
         "factors": sequence(record(Factor), kind=tuple),
         "exposure_column": optional(integer),
+        "time_column": optional(integer),
+        "time_kind": optional(text),
         "target_units": optional(record(TargetUnits)),
         "curves": optional(record(Curves)),
     },
@@ -246,7 +285,7 @@ _SCHEMA = Record(
         ),
         "has positions that do not match its columns": lambda s: all(
             at is None or 0 <= at < s.n_features_in
-            for at in [s.task_column, s.exposure_column, *s.levels, *s.flagged]
+            for at in [s.task_column, s.exposure_column, s.time_column, *s.levels, *s.flagged]
             + [at for factor in s.factors for at in factor.columns + factor.varying]
         ),
         "has means that do not match its columns": lambda s: (
@@ -282,7 +321,9 @@ _MODEL = Record(
     {
         "does not begin with the tasks' coefficients": lambda m: isinstance(m.terms[0], TaskCoefficients),
         "has coefficients that do not match its family": lambda m: len(m.coefficients) == m.family.n_problems,
-        "has terms whose sources of doubt do not match": lambda m: sources_agree(m.terms),
+        "has terms whose sources of doubt do not match": lambda m: (
+            sources_agree(m.terms) and paths_agree(m.terms)
+        ),
         "has more solved tasks than tasks": lambda m: len(m.solutions[0].point) <= m.coefficients.shape[1],
         "has members that do not match it": lambda m: all(
             len(each.solutions) == len(m.solutions)
@@ -357,6 +398,7 @@ RECORDS: dict[str, Record] = {
         },
     ),
     **_POSTERIORS,
+    **_DRIFT,
     **_TERMS,
     **_NONLINEAR,
     **{

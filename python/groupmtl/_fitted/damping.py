@@ -1,0 +1,77 @@
+"""The term that lets slopes in time level off outside the times from which they were learned.
+
+At a distance d past its rows, a slope has acted for reach * tanh(d / reach), where the reach is the time that
+such rows usually span. So it keeps 98% of its effect over a further quarter of that span, and never adds more
+than it did within it. As the trend may also go on, what is taken off counts as a standard deviation of doubt.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from groupmtl._fitted.mixed_terms import FactorEffects, cell_levels
+from groupmtl._fitted.task_coefficients import TaskCoefficients
+from groupmtl._fitted.term import Cells, Doubt, Term
+from groupmtl._input import Schema
+from groupmtl._support.typing import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Damping(Term):
+    feature: int
+    # For the tasks and then each factor, (levels + 1, 2): each level's first and last time, infinite if it
+    # has no row. The last row has those of the population.
+    spans: tuple[Floats, ...]
+
+    def with_rows(self, codes: Sequence[Ints], sizes: Sequence[int], times: Floats, keeps_old: bool) -> Self:
+        """With `keeps_old`, the population and the levels that have rows keep their spans."""
+        spans = []
+        for old, levels, size in zip(self.spans, codes, sizes, strict=True):
+            old = np.insert(old, [-1] * (size + 1 - len(old)), [np.inf, -np.inf], axis=0)
+            new, rows = old.copy(), np.append(levels, np.full(len(levels), size))
+            np.minimum.at(new[:, 0], rows, np.tile(times, 2))
+            np.maximum.at(new[:, 1], rows, np.tile(times, 2))
+            spans.append(np.where(keeps_old & np.isfinite(old), old, new))
+        return type(self)(self.feature, tuple(spans))
+
+    @classmethod
+    def without_rows(cls, feature: int, n_factors: int) -> Self:
+        return cls(feature, (np.array([[np.inf, -np.inf]]),) * n_factors)
+
+    def fits(self, schema: Schema) -> bool:
+        sizes = [len(schema.tasks), *(len(each.levels) for each in schema.factors)]
+        return self.feature == schema.time_feature and [each.shape for each in self.spans] == [
+            (size + 1, 2) for size in sizes
+        ]
+
+    def margins(self, cells: Cells) -> Floats:
+        levels = [cell_levels(cells, factor) for factor in range(len(self.spans))]
+        return self.row_margins(cells.terms, levels, cells.times)
+
+    def row_margins(self, terms: Sequence[Term], levels: Sequence[Ints], times: Floats) -> Floats:
+        """The slopes are those of the model's `terms`. `levels` go by factor, and broadcast with `times`."""
+        assert isinstance(terms[0], TaskCoefficients)
+        slopes = terms[0].coefficients[..., self.feature]
+        by_factor = {0: slopes - slopes[:, -1:]}
+        by_factor |= {
+            each.factor: each.slopes(self.feature) for each in terms if isinstance(each, FactorEffects)
+        }
+        margins = np.multiply.outer(slopes[:, -1], _lost_time(self.spans[0][-1:], np.array(0), times))
+        for factor, own in by_factor.items():
+            spans = self.spans[factor]
+            level = np.minimum(levels[factor], len(spans) - 1)
+            margins = margins + own[:, level] * _lost_time(spans, level, times)
+        return -margins
+
+    def doubt(self, cells: Cells) -> Doubt:
+        return Doubt(np.square(self.margins(cells)), {})
+
+
+def _lost_time(spans: Floats, level: Ints, times: Floats) -> Floats:
+    spans = np.where(np.isfinite(spans), spans, spans[-1])
+    lengths = spans[:, 1] - spans[:, 0]
+    reach = float(lengths[:-1].mean() if lengths[:-1].any() else lengths[-1])
+    beyond = times - np.clip(times, spans[level, 0], spans[level, 1])
+    return beyond - reach * np.tanh(beyond / reach) if reach else beyond

@@ -1,0 +1,174 @@
+"""The variances and ranges of the two drifts, at the mode of their evidence times a weak prior.
+
+A part's variance and its range are known only in their ratio while the range is long. So the search moves the
+variance of the part's *change* over the usual span, which the rows do tell, and the range.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+from scipy.special import gammainc, gammaln
+
+from groupmtl._fitted import Process
+from groupmtl._hierarchy.drift.search import least
+from groupmtl._hierarchy.drift.series import Series
+from groupmtl._support.typing import Floats
+
+# The log of a change's variance over the noise: a few rows in time leave a little drift, and more set it.
+_EXPECTED_CHANGE, _CHANGE_SD = -2.0, 3.0
+_CHANGE_BOUNDS = (-14.0, 14.0)
+# The logs of the ranges are expected near that of the span, and lie between a gap's and some spans'. A
+# shorter range would pass for noise, and a longer one for the task's intercept.
+_RANGE_SD, _LONGEST = 1.5, 10.0
+_SIZE_SD, _SIZE_BOUNDS = 2.0, (-6.0, 2.0)  # of the log factors on the deviations of the model without drift
+_NOISE_BOUNDS = (-12.0, 3.0)
+_FREEDOM_BOUNDS = (1.0, 8.0)  # logs, of the inverse gamma from which the tasks' noises come
+# The tasks' process is learned from a sample whose rows times squared columns are about this many.
+_MOST_WORK, _FEWEST_TASKS = 5e5, 10
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How long a path is usually seen for, and how often."""
+
+    span: float
+    gap: float
+
+    @classmethod
+    def of(cls, series: Series) -> Self:
+        """Of the tasks' paths. Where none is seen twice, any unit serves."""
+        times, task = series.times[series.is_new_time], series.rows.codes[0][series.is_new_time]
+        is_step = np.diff(task) == 0
+        if not is_step.any():
+            return cls(whole := float(np.ptp(times)) or 1.0, whole)
+        gaps = np.diff(times)[is_step]
+        spans = np.bincount(task[1:][is_step], gaps)
+        return cls(float(spans[spans > 0].mean()), float(min(np.median(gaps), gaps.mean())))
+
+    def process(self, point: Floats, unit: float) -> Process:
+        """`point` has the logs of each part's change in that unit, and of its range in spans."""
+        rough, rough_range, smooth, smooth_range = np.exp(point[:4])
+        # One less the correlation over a span is an incomplete gamma function.
+        rough, smooth = rough / gammainc(1, 1 / rough_range), smooth / gammainc(2, 1 / smooth_range)
+        return Process(
+            *map(float, (unit * rough, self.span * rough_range, unit * smooth, self.span * smooth_range))
+        )
+
+    @property
+    def bounds(self) -> list[tuple[float, float]]:
+        shortest, longest = float(np.log(self.gap / self.span)), float(np.log(_LONGEST))
+        return [_CHANGE_BOUNDS, (shortest - np.log(2), longest), _CHANGE_BOUNDS, (shortest, longest)]
+
+    @property
+    def starts(self) -> list[Floats]:
+        """The evidence often has a mode with a long rough part, and another with a short one."""
+        return [np.array([-1.0, 0.0, -2.0, 0.0]), np.array([-1.0, self.bounds[3][0] * 0.8, -1.0, -1.0])]
+
+
+def _penalty(point: Floats, log_unit: float) -> float:
+    changes = (point[[0, 2]] - log_unit - _EXPECTED_CHANGE) / _CHANGE_SD
+    return float(changes @ changes + np.square(point[[1, 3]] / _RANGE_SD).sum()) / 2
+
+
+def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, start: Floats | None) -> Floats:
+    """The point of the shared process. `rows` are a likelihood of the path's values at the knots: the last
+    column is the others times those, plus a standard normal noise."""
+    lags, places = np.unique(np.abs(knots[:, None] - knots), return_inverse=True)
+    design, target, places = rows[:, :-1], rows[:, -1], places.reshape(len(knots), -1)
+
+    def loss(point: Floats) -> tuple[Floats, float]:
+        covariance = design @ clock.process(point, unit).covariances(lags)[places] @ design.T
+        covariance[np.diag_indices_from(covariance)] += 1 + 1e-13 * np.trace(covariance)
+        root = np.linalg.cholesky(covariance)
+        whitened = linalg.solve_triangular(root, target, lower=True, check_finite=False)
+        return np.log(np.diag(root)) + np.square(whitened) / 2, _penalty(point, 0.0)
+
+    return least(loss, clock.starts if start is None else [start], clock.bounds)
+
+
+@dataclass(frozen=True)
+class OwnDrift:
+    """The tasks' process, together with what competes with it: the noise, and the tasks' deviations.
+
+    A point has the process, the log noise, its log degrees of freedom, and the log sizes of three kinds of
+    deviation: the intercept's, that of the slope in time, and the others'.
+    """
+
+    clock: Clock
+    unit: float  # the noise without drift
+    root: Floats  # of the deviations' covariance without drift
+    kinds: np.ndarray  # of each deviation
+    learns_noise: bool
+    learns_task_noise: bool
+    point: Floats | None = None
+
+    @property
+    def noise(self) -> float:
+        assert self.point is not None
+        return self.unit * float(np.exp(self.point[4]))
+
+    @property
+    def process(self) -> Process:
+        """For a noise of 1."""
+        assert self.point is not None
+        return self.clock.process(self.point, float(np.exp(-self.point[4])))
+
+    @property
+    def relative_root(self) -> Floats:
+        """Likewise."""
+        assert self.point is not None
+        return np.exp(self.point[6 + self.kinds])[:, None] * self.root / np.sqrt(self.noise)
+
+    def at_noise(self, noise: float) -> Self:
+        assert self.point is not None
+        return replace(
+            self, point=np.concatenate([self.point[:4], [np.log(noise / self.unit)], self.point[5:]])
+        )
+
+    def learned(self, series: Series, own: Floats, trend: Floats) -> Self:
+        """From Gaussian rows whose targets lack the shared part. `own` are the columns that vary by task. The
+        population's coefficients on `trend` are integrated out, as few tasks leave them uncertain."""
+        rows, n_tasks = series.rows, series.rows.sizes[0]
+        size = max(_FEWEST_TASKS, int(n_tasks * _MOST_WORK / (len(own) * (3 + own.shape[1]) ** 2)))
+        kept = np.flatnonzero((np.random.default_rng(0).permutation(n_tasks) < size)[rows.codes[0]])
+        series, own, others = series.take(kept), own[kept], np.column_stack([trend, rows.target])[kept]
+        weights = 1 / self.noises(series, own) if self.point is not None else np.ones(n_tasks) / self.unit
+        counts, is_present = series.rows.counts, series.rows.counts > 0
+        counts, weights = counts[is_present], weights[is_present] / np.median(weights[is_present])
+
+        def loss(point: Floats) -> tuple[Floats, float]:
+            trial = replace(self, point=point)
+            logs, products = series.panel(trial.process).likelihoods(own @ trial.relative_root, others)
+            products, noise = products[is_present], trial.noise
+            pooled = np.tensordot(weights, products, 1)
+            information = pooled[:-1, :-1] + noise * np.eye(trend.shape[1])  # a unit prior on each
+            combination = np.append(-np.linalg.solve(information, pooled[:-1, -1]), 1.0)
+            squares = np.maximum(products @ combination @ combination, 0.0)
+            terms = logs[is_present] + counts * np.log(noise)
+            if self.learns_task_noise:
+                half = np.exp(point[5]) / 2
+                terms += (2 * half + counts) * np.log1p(squares / (2 * half * noise)) + counts * np.log(half)
+                terms -= 2 * (gammaln(half + counts / 2) - gammaln(half))
+            else:
+                terms += squares / noise
+            rest = np.linalg.slogdet(information / noise)[1] + combination[:-1] @ combination[:-1]
+            rest += np.square(point[6:] / _SIZE_SD).sum()
+            return terms / 2, float(rest) / 2 + _penalty(point, point[4])
+
+        held = (0.0, 0.0)
+        bounds = [*self.clock.bounds, _NOISE_BOUNDS if self.learns_noise else held]
+        bounds += [_FREEDOM_BOUNDS if self.learns_task_noise else held]
+        bounds += [_SIZE_BOUNDS if kind in self.kinds else held for kind in range(3)]
+        starts = [np.append(each, [-0.5, 3.0, 0.0, 0.0, 0.0]) for each in self.clock.starts]
+        return replace(self, point=least(loss, starts if self.point is None else [self.point], bounds))
+
+    def noises(self, series: Series, own: Floats) -> Floats:
+        """Each task's, given such rows."""
+        assert self.point is not None
+        if not self.learns_task_noise:
+            return np.full(series.rows.sizes[0], self.noise)
+        panel, freedom = series.panel(self.process), np.exp(self.point[5])
+        squares = panel.likelihoods(own @ self.relative_root, series.rows.target[:, None])[1][:, 0, 0]
+        return (freedom * self.noise + np.maximum(squares, 0.0)) / (freedom + series.rows.counts)
