@@ -145,6 +145,16 @@ def test_a_search_finds_ten_features_of_a_thousand():
     assert model.score(X[100:], Y[100:]) > peer.score(X[100:], Y[100:])
 
 
+@pytest.mark.parametrize("loss_reduction", ["sum", "mean"])
+def test_a_fold_gets_the_strength_that_holds_its_own_noise(loss_reduction):
+    X, Y, _ = many_targets(40, 30, 4, 3)
+    split, common = [(np.arange(10), np.arange(10, 40))], {"loss_reduction": loss_reduction, "tol": 1e-3}
+    found = regressor(cv=split, l1_ratio=1, own_ratio=0, relax=0, **common).fit(X, Y)
+    lam = found.best_params_["lam"] * (0.5 if loss_reduction == "sum" else 2)
+    errors = regressor(lam=lam, **common).fit(X[:10], Y[:10]).predict(X[10:]) - Y[10:]
+    assert found.cv_results_["mean_test_score"].max() == pytest.approx(-np.square(errors).mean(), rel=0.01)
+
+
 def test_groups_select_their_own_features_and_can_be_found_first():
     rng = np.random.default_rng(0)
     X, groups, coef = rng.standard_normal((80, 60)), np.arange(16) % 2, np.zeros((16, 60))

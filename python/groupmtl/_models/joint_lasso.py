@@ -20,6 +20,8 @@ from groupmtl._fitted import Model
 from groupmtl._input import Schema
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
+from groupmtl._selection.tuning import Choice, Tuning
+from groupmtl._selection.validation import Validation
 from groupmtl._solvers.lasso import LassoPath, Strengths, silencing_strength
 from groupmtl._support.parameters import Params, Strength, is_auto, is_number
 
@@ -90,6 +92,8 @@ class JointLasso(WithKnownGroups):
 
     _name = "JointLasso"
     _usually_scales_targets = True
+    # In the worker of a search for lam: the weight of all the rows, of which each fold has a part.
+    _all_rows = 0.0
 
     @property
     def selected_(self) -> np.ndarray:
@@ -139,11 +143,21 @@ class JointLasso(WithKnownGroups):
         lam = top / earlier["l1_ratio"] if earlier["l1_ratio"] else _RIDGES[-1] * curvature
         return Ladder(lam * _PATH, _FIRST_STEP, costly_from=_COSTLY_STEP)
 
+    def _choose(self, data: Dataset, validation: Validation, schema: Schema) -> Choice:
+        worker: Any = self._bound_to(schema)
+        worker._all_rows = float(data.task_rows.sum()) * is_auto(self.lam)
+        return Tuning(worker, data, validation).choose()
+
     def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         path = start.path if isinstance(start, _OnPath) else None
         if path is None or path.problem is not problem:
             path = LassoPath(problem, self.known_groups, None if start is None else start.point)
         strengths = Strengths(**{name: float(params[name]) for name in self._strengths})
+        if self._all_rows:
+            # The noise in a summed gradient grows as the root of the rows. A strength that just holds it in a
+            # fold would let many false features into the final fit.
+            share = problem.task_rows.sum() / self._all_rows
+            strengths = strengths.with_norms_times(share ** (0.5 if self.loss_reduction == "sum" else -0.5))
         solution = path.solve(strengths, self.tol if final else max(self.tol, _SEARCH_GAP), self.max_iter)
         return solution if final else _OnPath(**vars(solution), path=path)
 

@@ -1,6 +1,6 @@
 """The joint lasso along a path of strengths, and its relaxed second fit. cpp/lasso has the solver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,11 @@ class Strengths:
     @property
     def sparse(self) -> float:
         return self.lam * self.l1_ratio
+
+    def with_norms_times(self, factor: float) -> "Strengths":
+        """The ridge stays as it is."""
+        lam = self.lam + (factor - 1) * self.sparse
+        return replace(self, lam=lam, l1_ratio=min(factor * self.sparse / lam, 1.0)) if lam else self
 
     @property
     def parts(self) -> tuple[float, float, float]:
