@@ -96,8 +96,8 @@ def describe_coefficients(estimator: Any) -> list[str]:
         order, n_selected, n_used = rank_features(estimator, problem)
         if n_selected is not None:
             lines.append(_describe_selection(estimator, n_selected, n_used))
-            if not n_used:
-                continue
+            if not n_used and estimator._schema.target_units is not None:
+                continue  # the intercepts of standardised targets are then rounding errors
             table["tasks"] = np.count_nonzero(own, axis=0)
             table = {key: column[[*order[:n_used], -1]] for key, column in table.items()}
         elif len(order) > _MAX_ROWS:
