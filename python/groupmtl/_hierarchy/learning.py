@@ -32,6 +32,8 @@ _NO_VARIANCE = 1e-10
 # Up to this many tasks × slopes³ a step takes some milliseconds, and every slope is tried. Beyond it a slope
 # needs this score, unless the slopes' mean score is above the second figure.
 _CHEAP_BLOCKS, _SIGN_OF_ONE, _SIGN_OF_ALL = 2e6, 1.0, 1.0
+# With further factors nothing is sampled, and past this many rows a step is slow however small its blocks.
+_CHEAP_ROWS = 200_000
 _HOTTEST = 20.0  # so that with many rows the evidence prevails
 _LEAST_WEIGHT = 0.01  # for which a solve is not worth its time
 
@@ -186,7 +188,8 @@ class _Learner:
         noise.
         """
         rows, native = self._rows, plain.engine.native
-        if rows.sizes[0] * len(slopes) ** 3 <= _CHEAP_BLOCKS:
+        is_long = len(rows.target) > _CHEAP_ROWS and rows.sizes[0] > SAMPLE_TASKS
+        if rows.sizes[0] * len(slopes) ** 3 <= _CHEAP_BLOCKS and not is_long:
             return slopes
         precisions, targets, _ = native.sites()
         x, ones = rows.features[:, slopes], rows.features[:, -1]
