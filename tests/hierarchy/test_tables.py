@@ -269,6 +269,21 @@ def test_the_summary_tells_of_the_fit_and_lists_the_tasks_deviations():
     assert model.set_params(prior="learned").summary() == summary
 
 
+def test_the_summary_gives_no_spread_that_the_evidence_does_not_support():
+    """An idle slope on a column far from zero would also swell the intercepts' spread."""
+    frame, y = trial()
+    frame = frame.assign(x=frame.x - 3, year=np.random.default_rng(1).normal(2000, 5, len(y)))
+    model, named = (fit(frame, y, varying=each) for each in ("auto", ["x", "year"]))
+    summary, variances = model.summary(), model.variance_table()
+    assert "year" in variances["feature"]
+    assert "No clear evidence that these vary by task: arm, year\n" in summary
+    rows = [line.split() for line in summary.splitlines() if line.startswith("  clinic ")]
+    assert [row[1] for row in rows] == ["(intercept)", "x"]
+    assert float(rows[0][2]) == pytest.approx(fit(frame, y).variance_table()["sd"][0], rel=0.1)
+    assert variances["sd"][0] > 10
+    assert "  clinic   year" in named.summary()
+
+
 @pytest.mark.parametrize("prior", ["learned", "classical"])
 @pytest.mark.parametrize(
     ("rater", "other"), [(np.arange(240), "(noise)"), (-(np.arange(240) % 12), "clinic")]

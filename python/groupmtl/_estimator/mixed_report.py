@@ -1,5 +1,6 @@
 """The hierarchical model's part of a summary, in the order of lme4's: effects, variances, unusual levels."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import ndtri
 from groupmtl._estimator import tables
 from groupmtl._estimator.report import cell, for_class, name_some, resolved, text_table, wrap
 from groupmtl._fitted import Deviations, Fitted, Model
+from groupmtl._hierarchy.variances import WORTHWHILE
 
 _LEVEL = 0.95
 _ROOM = 60  # characters, for the columns of deviations
@@ -15,7 +17,7 @@ _ROOM = 60  # characters, for the columns of deviations
 
 def results(fitted: Fitted) -> list[str]:
     schema, n_problems = fitted.schema, fitted.model.family.n_problems
-    effects, variances = tables.population_effects(fitted, _LEVEL), tables.variances(fitted)
+    effects, variances = tables.population_effects(fitted, _LEVEL), tables.variances(_without_unclear(fitted))
     scale = (
         "log odds" if schema.classes is not None else "log scale" if fitted.model.family.has_counts else ""
     )
@@ -30,8 +32,13 @@ def results(fitted: Fitted) -> list[str]:
             lines.append("  nan: the data cannot tell this effect from others.")
         lines += ["", "Spread between tasks" + " and between other levels" * bool(schema.factors) + which]
         lines += text_table(_readable(own_variances), "variance_table", n_left=2)
+        if len(unclear := _unclear_columns(fitted, problem)):
+            names = np.array([schema.column_name(at) for at in unclear], dtype=object)
+            notes = name_some("No clear evidence that these vary by task", names)
+            notes.append("variance_table() has them. To hold them fixed, name the others in varying.")
+            lines += [f"  {line}" for line in notes]
         if _has_fixed_columns(fitted, problem):
-            lines.append("  The effects that are not listed do not vary.")
+            lines.append("  The other effects do not vary.")
     lines += [line for pair in tables.confounded(fitted) for line in wrap(tables.confusion(*map(cell, pair)))]
     return [*lines, "", *_groups_and_noise(fitted.model, schema.tasks), *_far_levels(fitted)]
 
@@ -45,7 +52,7 @@ def _method(fitted: Fitted) -> str:
 
 def task_deviations(fitted: Fitted, columns: dict[str, Any]) -> list[str]:
     """As lme4's ranef, for as many effects as there is room."""
-    deviations = tables.mixed_tasks(fitted).deviations[0]
+    deviations = tables.mixed_tasks(_without_unclear(fitted)).deviations[0]
     features, to_user, _ = tables.varying_effects(fitted, deviations)
     names = [f"dev. {cell(each)}" for each in features]
     n_shown = int(np.count_nonzero(np.cumsum([2 + max(len(name), 10) for name in names]) <= _ROOM))
@@ -93,6 +100,38 @@ def _readable(variances: tables.Table) -> dict[str, Any]:
         ],
         "share": [f"{value:.1%}" for value in variances["share"]],
     }
+
+
+def _unclear_columns(fitted: Fitted, problem: int) -> np.ndarray:
+    """The columns of X whose slopes the fit chose to vary by task, though they add little evidence. A weak
+    spread helps predictions, but is no finding."""
+    gains = fitted.model.solutions[problem].state.get("slope_gains")
+    varying = tables.mixed_tasks(fitted).deviations[problem].columns
+    slopes = varying[varying < fitted.schema.n_linear]
+    if gains is None:
+        return slopes[:0]
+    columns, places = np.unique(fitted.schema.sources.column[slopes], return_inverse=True)
+    return columns[np.bincount(places, gains[slopes], len(columns)) < WORTHWHILE]
+
+
+def _without_unclear(fitted: Fitted) -> Fitted:
+    """For the tables of deviations. An intercept is then taken at those columns' means."""
+    term, narrowed = tables.mixed_tasks(fitted), []
+    for problem, each in enumerate(term.deviations):
+        kept = ~np.isin(each.columns, fitted.schema.coefs_of(_unclear_columns(fitted, problem).tolist()))
+        by_level = {name: getattr(each, name)[:, kept] for name in ("means", "roots", "loadings")}
+        narrowed.append(
+            replace(
+                each,
+                **by_level,
+                columns=each.columns[kept],
+                parents=tuple(replace(above, loadings=above.loadings[:, kept]) for above in each.parents),
+                prior_root=each.prior_root[kept],
+                second_moments=each.second_moments[np.ix_(kept, kept)],
+            )
+        )
+    terms = (replace(term, deviations=tuple(narrowed)), *fitted.model.terms[1:])
+    return replace(fitted, model=replace(fitted.model, terms=terms))
 
 
 def _has_fixed_columns(fitted: Fitted, problem: int) -> bool:

@@ -62,6 +62,7 @@ class Posterior:
     expected_noise: Floats
     corrections: Floats | None  # of the tasks' coefficients on the columns that vary
     log_evidence: float  # in standard units
+    gains: Floats | None = None  # by coefficient, about how much log evidence its varying by task adds
     paths: Paths | None = None  # of a drift in time
 
 
@@ -75,6 +76,7 @@ def explain(
     """
     margins = None if engine is None or rows.family.is_quadratic else engine.native.margins()
     richest = _explain_by(rows, structure, null_space, tol, engine, None, True)
+    richest = replace(richest, gains=_gains(richest.factors[0], len(richest.population.mean)))
     if not structure.plainer:
         return richest
     weights, others = zip(*structure.plainer, strict=True)
@@ -95,6 +97,16 @@ def explain(
         ],
         corrections=None if richest.corrections is None else averaged(lambda each: each.corrections),
     )
+
+
+def _gains(tasks: Deviations, n_coefficients: int) -> Floats:
+    """The evidence for a deviation is the log ratio of its prior density at zero to its posterior density
+    there (Savage and Dickey)."""
+    errors, gains = np.linalg.norm(tasks.roots, axis=2), np.zeros(n_coefficients)
+    # A task's own scale may leave its error above the typical prior's.
+    narrowing = np.maximum(np.linalg.norm(tasks.prior_root, axis=1) / errors, 1.0)
+    gains[tasks.columns] = (np.square(tasks.means / errors) / 2 - np.log(narrowing)).sum(axis=0)
+    return gains
 
 
 def _explain_by(
