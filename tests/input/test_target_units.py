@@ -69,10 +69,11 @@ def test_it_equals_standardising_by_hand(cls, fit_intercept):
     X, Y = targets()
     means = fit_intercept * np.nanmean(Y * UNITS, axis=0)
     scales = np.sqrt(np.nanmean(np.square(Y * UNITS - means), axis=0))
-    inside = fixed(cls, scale_targets=True, fit_intercept=fit_intercept).fit(X, Y * UNITS)
-    by_hand = fixed(cls, scale_targets=False, fit_intercept=fit_intercept).fit(
-        X, (Y * UNITS - means) / scales
-    )
+    inside, by_hand = (fixed(cls, scale_targets=each, fit_intercept=fit_intercept) for each in (True, False))
+    if cls is groupmtl.AutoMTLRegressor:  # which weighs several candidates more evenly under scale_targets
+        inside.candidates = by_hand.candidates = inside.candidates[-1:]
+    inside.fit(X, Y * UNITS)
+    by_hand.fit(X, (Y * UNITS - means) / scales)
     assert_allclose((inside.predict(X) - means) / scales, by_hand.predict(X), atol=1e-4)
 
 

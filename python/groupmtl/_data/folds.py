@@ -62,7 +62,7 @@ def assign_blindly(task: Ints, n_folds: int, rng: Rng, label: Ints | None) -> In
         return folds
     has = np.zeros((label.max(initial=0) + 1, n_folds + 1), dtype=bool)
     has[label, folds] = True
-    is_scarce = ~has[:, :-1].all(axis=1)[label]
+    is_scarce = (has[:, :-1].sum(axis=1) < n_folds)[label]
     return assign_folds(task, n_folds, rng, (label + 1) * is_scarce) if is_scarce.any() else folds
 
 

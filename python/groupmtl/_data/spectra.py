@@ -42,13 +42,7 @@ class Spectrum:
     @classmethod
     def of(cls, data: RowData, tasks: Ints, space: ModelSpace) -> "Spectrum":
         """These tasks have the same rows and weights."""
-        first = slice(*data.starts[tasks[0] : tasks[0] + 2])
-        cells = data.starts[tasks, None] + np.arange(first.stop - first.start)
-        weight = np.ones(cells.shape[1]) if data.weight is None else data.weight[first]
-        features = (data.dense_rows(first) - space.center) * space.multiplier[:-1]
-        targets = data.target[cells] + (data.target_origin - space.baseline)
-        if data.offset is not None:
-            targets -= data.offset[cells]
+        features, targets, weight = shared_rows(data, tasks, space)
         shares, roots = space.multiplier[-1] * weight / weight.sum(), np.sqrt(weight)
         centre, levels = shares @ features, targets @ shares
         left, values, axes = np.linalg.svd((features - centre) * roots[:, None], full_matrices=False)
@@ -57,6 +51,18 @@ class Spectrum:
         projections = targets @ left[:, kept]
         rests = np.square(targets - projections @ left[:, kept].T).sum(axis=1)
         return cls(tasks, float(weight.sum()), centre, values[kept], axes[kept], projections, levels, rests)
+
+
+def shared_rows(data: RowData, tasks: Ints, space: ModelSpace) -> tuple[Floats, Floats, Floats]:
+    """Of tasks with the same rows, in model space: the features, each task's targets, and the weights."""
+    first = slice(*data.starts[tasks[0] : tasks[0] + 2])
+    cells = data.starts[tasks, None] + np.arange(first.stop - first.start)
+    weight = np.ones(cells.shape[1]) if data.weight is None else data.weight[first]
+    features = (data.dense_rows(first) - space.center) * space.multiplier[:-1]
+    targets = data.target[cells] + (data.target_origin - space.baseline)
+    if data.offset is not None:
+        targets -= data.offset[cells]
+    return features, targets, weight
 
 
 def same_rows(data: RowData) -> list[Ints]:

@@ -66,10 +66,10 @@ class AutoMTL(MixedEstimator):
     Parameters
     ----------
     candidates : "auto" or list of groupmtl estimators
-        "auto" takes Hierarchical, Independent, GroupTraceNorm, BiGMTL and HTEMTL, less those that the size
-        of the data makes too slow and those that show early that they cannot earn weight. Listed estimators
-        are left unchanged, and use this one's `cv`, `scoring`, `fit_intercept` and `random_state`, its
-        columns' roles, its family and its kind of weights.
+        "auto" takes Hierarchical, Independent, JointLasso, GroupTraceNorm, BiGMTL and HTEMTL, less those that
+        the size of the data makes too slow and those that show early that they cannot earn weight. Listed
+        estimators are left unchanged, and use this one's `cv`, `scoring`, `fit_intercept` and `random_state`,
+        its columns' roles, its family and its kind of weights.
     share_mean : bool or "auto"
         Whether the coefficients have a common part. It goes to each candidate but Independent that leaves
         its own at "auto".
@@ -244,7 +244,7 @@ class AutoMTL(MixedEstimator):
         return True
 
     def _run(self, contest: Contest, schema: Schema) -> Outcome:
-        sizes = Sizes.of(contest.validation.data)
+        sizes = contest.sizes
         barred = obstacles(sizes)
         if self._needs_hierarchical(schema, sizes):
             barred["Hierarchical"] = None
@@ -268,7 +268,7 @@ class AutoMTL(MixedEstimator):
         mean_weight, validation.needs_rows = 1.0, self._weight_kind != "frequency"
         if validation.needs_rows and isinstance(data, RowData):
             mean_weight = float(data.task_rows.sum()) / len(data.rows)
-        contest = Contest(validation, schema, mean_weight, self.n_jobs)
+        contest = Contest(validation, schema, mean_weight, bool(self.fit_intercept), self.n_jobs)
         outcome = self._run(contest, schema)
         entries, n_entrants = outcome.entrants + outcome.helpers, len(outcome.entrants)
 

@@ -14,6 +14,7 @@ from groupmtl._support.capabilities import CAPABILITIES
 from groupmtl._support.parameters import Params
 
 TOO_LARGE = "the data are too large for it"
+_FEWEST_TO_SELECT, _MANY_FEATURES = 8, 200
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Sizes:
 
     n_tasks: int
     n_features: int
+    task_rows: float  # of a mean task
+    has_outcomes: bool  # the tasks are outcomes in their own units
     is_sparse: bool
     needs_rows: bool  # the family has no Gram matrices
     is_in_row_space: bool  # many features, and the same rows for every task
@@ -33,7 +36,7 @@ class Sizes:
     )
 
     @classmethod
-    def of(cls, data: Dataset) -> "Sizes":
+    def of(cls, data: Dataset, has_outcomes: bool = False) -> "Sizes":
         n_tasks, side, n_problems = data.n_tasks, data.n_features + 1, data.family.n_problems
         needs_rows, is_sparse = not data.family.is_quadratic, False
         n_rows = decompositions = float("inf")
@@ -45,11 +48,14 @@ class Sizes:
             elif data.wide and not needs_rows:
                 decompositions = len(same_rows(data)) * len(matrix) * side * min(len(matrix), side)
         one_pass = n_rows * row_cost if needs_rows else min(n_rows * row_cost, n_tasks * side**2)
+        task_rows = (n_rows if isinstance(data, RowData) else float(data.task_rows.sum())) / n_tasks
         # The prior is learned from a sample of the tasks, in some tens of steps. The rest take a few steps.
         share = min(1, SAMPLE_TASKS / n_tasks + 0.05)
         return cls(
             n_tasks,
             data.n_features,
+            task_rows,
+            has_outcomes,
             is_sparse,
             needs_rows,
             shares_many_features(data),
@@ -71,11 +77,13 @@ class Candidate:
     # Why it is not tried, or None where it is. An empty reason is not worth telling.
     obstacle: Callable[[Sizes], str | None] = lambda sizes: None
     params: Params = field(default_factory=dict)
+    needs_rows: bool = False  # Gram matrices do not serve it
     races: bool = True  # whether the first folds may drop it
     # Its edge over the hierarchical model lies in slopes that differ by task.
     needs_slopes: bool = False
-    follows: str | None = None  # the candidate whose tuned switches it takes
-    refines: bool = False  # it is a finer form of that one, which must therefore have beaten Independent
+    # It gains from a low rank alone. Without one it is a costly copy of Independent, so it must beat that.
+    is_spectral: bool = False
+    follows: str | None = None  # the candidate that it refines, and whose tuned switches it takes
     # Given the data and that one's choices, the reason why it would be the same model, if there is one.
     repeats: Callable[[Any, Dataset, Params], str | None] = lambda estimator, data, tuned: None
 
@@ -89,6 +97,14 @@ def _hierarchical_obstacle(sizes: Sizes) -> str | None:
     # Where one decomposition serves all the others, it would take nearly all the time.
     most = 1e7 if sizes.is_in_row_space else 1.5e8 if sizes.needs_rows else 4e8
     return _unless(is_large=sizes.hierarchical > most or bool(sizes.objection("Hierarchical")))
+
+
+def _lasso_obstacle(sizes: Sizes) -> str | None:
+    """Its sweeps cover the selected features alone, so among very many it is the cheapest candidate."""
+    has_rows_to_spare = sizes.task_rows > 2 * sizes.n_features and not sizes.has_outcomes
+    if sizes.n_features < _FEWEST_TO_SELECT or (has_rows_to_spare and not _hierarchical_obstacle(sizes)):
+        return "there are too few features to choose among"
+    return _unless(is_large=sizes.one_pass > 1e7 and sizes.n_features < _MANY_FEATURES)
 
 
 def _unless_grouped(estimator: Any, data: Dataset, tuned: Params) -> str | None:
@@ -106,17 +122,25 @@ CANDIDATES = {
     "Independent": Candidate("Independent", lambda sizes: 2000 * sizes.one_pass, races=False),
     "Independent per task": Candidate(
         "Independent",
-        lambda sizes: 20 * sizes.decompositions,
+        lambda sizes: 10 * sizes.decompositions,
         lambda sizes: _unless(
             is_foreign=sizes.decompositions == float("inf"), is_large=sizes.decompositions > 2e9
         ),
         {"lam": "per_task"},
+        needs_rows=True,
+        needs_slopes=True,
+    ),
+    "JointLasso": Candidate(
+        "JointLasso",
+        lambda sizes: 5000 * sizes.one_pass * min(1, _MANY_FEATURES / (1 + sizes.n_features)),
+        _lasso_obstacle,
         needs_slopes=True,
     ),
     "GroupTraceNorm": Candidate(
         "GroupTraceNorm",
         lambda sizes: 10_000 * sizes.spectral,
         lambda sizes: _unless(is_few=sizes.n_tasks < 2, is_large=sizes.spectral > 5e6),
+        is_spectral=True,
         needs_slopes=True,
     ),
     "BiGMTL": Candidate(
@@ -125,7 +149,7 @@ CANDIDATES = {
         lambda sizes: _unless(is_few=sizes.n_tasks < 4, is_large=sizes.spectral > 5e6),
         needs_slopes=True,
         follows="GroupTraceNorm",
-        refines=True,
+        is_spectral=True,
         repeats=_unless_grouped,
     ),
     "HTEMTL": Candidate(
@@ -139,13 +163,16 @@ CANDIDATES = {
         },  # every row counts alike in the validation loss, so here it does in the fit
         needs_slopes=True,
         follows="GroupTraceNorm",
+        is_spectral=True,
     ),
 }
 
 
 def complexity(model: str) -> int:
     """About how many choices it tunes on the folds."""
-    return {"Hierarchical": 0, "Independent": 2, "GroupTraceNorm": 4, "BiGMTL": 5}.get(model, 6)
+    return {"Hierarchical": 0, "Independent": 2, "JointLasso": 4, "GroupTraceNorm": 4, "BiGMTL": 5}.get(
+        model, 6
+    )
 
 
 def obstacles(sizes: Sizes) -> dict[str, str | None]:

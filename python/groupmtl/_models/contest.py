@@ -13,14 +13,16 @@ import numpy as np
 from groupmtl._data import Dataset, Fold, RowData
 from groupmtl._estimator.base import Estimator
 from groupmtl._estimator.penalized import Penalized
-from groupmtl._fitted import Model
+from groupmtl._fitted import Model, TaskCoefficients
 from groupmtl._hierarchy.fitting import expected_losses
 from groupmtl._hierarchy.offsets import with_offsets
 from groupmtl._input import Schema
+from groupmtl._models.candidates import Sizes
 from groupmtl._models.hierarchical import Hierarchical
 from groupmtl._selection.blending import Blender, forecast
 from groupmtl._selection.tuning import Choice
 from groupmtl._selection.validation import Score, Validation, negative_loss
+from groupmtl._solvers.fit import task_medians
 from groupmtl._support.parameters import Params
 from groupmtl._support.threads import check_cancelled, run_jobs
 from groupmtl._support.typing import Floats
@@ -53,17 +55,24 @@ class Entry:
 
 class Contest:
     def __init__(
-        self, validation: Validation, schema: Schema, mean_weight: float, n_jobs: int | None
+        self, validation: Validation, schema: Schema, mean_weight: float, is_centred: bool, n_jobs: int | None
     ) -> None:
         """The other models get their sample weights divided by `mean_weight`."""
         self._given, self._schema, self._n_jobs = validation, schema, n_jobs
         self._mean_weight = mean_weight
+        self.has_outcomes = schema.target_units is not None  # the tasks are outcomes in their own units
+        if self.has_outcomes and validation.held_out is None and is_centred:
+            validation.folds = [_recentred(fold) for fold in validation.folds]
         # A candidate may be tuned on a validation set, but must learn nothing else from it.
         folds = [Fold(*(with_unit_weights(each, mean_weight) for each in fold)) for fold in validation.folds]
         self.validation = replace(
             validation, data=with_unit_weights(validation.data, mean_weight), held_out=None
         )
         self.validation.folds = folds
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes.of(self.validation.data, self.has_outcomes)
 
     def open_with(self, candidate: Hierarchical) -> Entry:
         """At one solve a fold. From now on the others' data have its offsets."""
@@ -93,12 +102,15 @@ class Contest:
         entry.superseded += entry.folds[due.start : due.start + len(due)]
         entry.folds[due.start : due.start + len(due)] = run_jobs(_hierarchical_on_fold, calls, self._n_jobs)
         entry.n_flattered -= len(due)
+        self.validation.on_fits(len(due))
 
-    def most_flattery(self, entry: Entry) -> float:
-        """What its summed loss may still rise by, judging from the folds on which it has learned afresh."""
-        n_done = len(entry.superseded)
-        gap = self._blender([entry.folds, entry.superseded], n_done).most_gap(0, 1)
-        return max(gap, 0.0) * entry.n_flattered / n_done
+    def flattery(self, entry: Entry) -> tuple[float, float]:
+        """The least and the most that its summed loss may still rise by, judging from the folds on which it
+        has learned afresh."""
+        if not (n_done := len(entry.superseded)):
+            return 0.0, np.inf
+        least, most = self._blender([entry.folds, entry.superseded], n_done).gap_bounds(0, 1)
+        return max(least, 0.0) * entry.n_flattered / n_done, max(most, 0.0) * entry.n_flattered / n_done
 
     def enter(self, candidate: Estimator) -> Entry:
         """Tuned, and fitted again on each fold."""
@@ -142,10 +154,11 @@ class Contest:
         count = -(-_HEAT_CELLS // self._given.data.n_tasks)
         return count if count < len(self._given.folds) and self._given.score is negative_loss else 0
 
-    def is_ahead(self, results: list[OnFold], rival: list[OnFold]) -> bool:
-        """On the folds that it has."""
+    def gain(self, results: list[OnFold], rival: list[OnFold]) -> float:
+        """The share of the rival's loss that these results save, on the folds that they have."""
         blender = self._blender([results, rival], len(results))
-        return bool(blender.losses(np.array([1, 0])).sum() < blender.losses(np.array([0, 1])).sum())
+        ours, theirs = (blender.losses(single).sum() for single in np.eye(2))
+        return float(1 - ours / theirs) if theirs > 0 else 0.0
 
     def hopeless_gap(self, heat: list[OnFold], rivals: list[list[OnFold]]) -> tuple[int, float] | None:
         """If these results cannot earn weight from the best rival's: that rival, and the share by which its
@@ -162,11 +175,14 @@ class Contest:
 
     def _blender(self, results: list[list[OnFold]], n_folds: int) -> Blender:
         tests = [fold.test for fold in self.validation.folds[:n_folds]]
-        return Blender(tests, [[each.forecast for each in folds[:n_folds]] for folds in results])
+        return Blender(
+            tests, [[each.forecast for each in folds[:n_folds]] for folds in results], self.has_outcomes
+        )
 
     def weigh(self, entries: list[Entry], complexities: list[int]) -> tuple[Floats, Floats]:
         """`Blender.weigh`, and the blend's score on each fold."""
-        weights, entrants = self.blender(entries).weigh(complexities), np.argsort(complexities, kind="stable")
+        weights = self.blender(entries).weigh(complexities, self.flattery(entries[0])[0])
+        entrants = np.argsort(complexities, kind="stable")
         scores = self.scores(entries, weights)
         if self._given.score is negative_loss or len(entrants) == 1 or not len(scores):
             return weights, scores
@@ -224,6 +240,27 @@ def with_unit_weights(data: Dataset, mean_weight: float) -> Dataset:
     if mean_weight == 1 or not isinstance(data, RowData) or data.weight is None:
         return data
     return replace(data, weight=data.weight / mean_weight)
+
+
+def _recentred(fold: Fold) -> Fold:
+    """As if `scale_targets` had centred the columns on the training rows alone. Centred on all n rows, they
+    would tell their means to a model that pools the intercepts, and take about 2 / n off its loss."""
+    train, test = fold
+    if not (isinstance(train, RowData) and isinstance(test, RowData)):
+        return fold  # Gram blocks are for so many rows that this is nothing
+    centres = task_medians(train)
+    if train.family.is_convex:
+        sums = np.bincount(
+            train.task, train.target * (1 if train.weight is None else train.weight), train.n_tasks
+        )
+        centres = sums / np.where(train.task_rows > 0, train.task_rows, 1)
+    coefficients = np.zeros((1, train.n_tasks + 1, train.n_features + 1))
+    coefficients[0, :-1, -1] = centres
+    offset = centres[test.task] + (0 if test.offset is None else test.offset)
+    return Fold(
+        replace(train, target=train.target - centres[train.task]),
+        replace(test, offset=offset, offset_terms=(*test.offset_terms, TaskCoefficients(coefficients))),
+    )
 
 
 def _resolved(entry: Entry) -> Any:

@@ -26,8 +26,9 @@ class Independent(Penalized):
     Parameters
     ----------
     lam : float, sequence of floats, "auto" or "per_task"
-        The strength of each task's ridge. "per_task" gives each task a strength of its own, in closed form
-        and without a search; it serves the Gaussian family.
+        The strength of each task's ridge. "per_task" gives each task strengths of its own, by leaving out
+        one row at a time in closed form, and lets rows far from the centre count less. It serves the Gaussian
+        family.
     share_mean : bool or "auto"
         True shrinks the slopes toward a common vector. "auto" is False.
     """

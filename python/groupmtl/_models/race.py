@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from groupmtl._data import RowData
 from groupmtl._estimator.base import Estimator
 from groupmtl._estimator.penalized import Penalized
 from groupmtl._fitted import MixedTasks, Model
-from groupmtl._models.candidates import CANDIDATES, Sizes, complexity
+from groupmtl._models.candidates import CANDIDATES, TOO_LARGE, Sizes, complexity
 from groupmtl._models.contest import Contest, Entry, OnFold
 from groupmtl._models.hierarchical import Hierarchical
 from groupmtl._selection.pace import Pace
@@ -26,7 +27,10 @@ _FEWEST_SLOPES, _FEWEST_RESOLVED = 4, 2.0
 _LEAST_DOUBT = 0.01
 # The validation rows that a search needs: to see gains of a thousandth, and to place a mere yardstick.
 _ENOUGH_ROWS, _YARDSTICK_ROWS = 2000, 100
-_LONG_WORK = 1e11  # multiply-adds: some minutes
+_CLEAR_GAIN = 0.005  # of the loss: more than two tunings of one model differ by
+_SPARSE_GAIN = 0.2  # more than the refinements of a trace norm make up
+_RELEARNING = "Hierarchical on the folds"
+_LONG_WORK = 3e11  # multiply-adds: about a minute
 _SOLVES, _FITS = 60, 150  # typical of a hierarchical model with its folds, and of a search
 
 
@@ -38,7 +42,7 @@ class Outcome:
 
 
 def run_listed(contest: Contest, listed: list[Estimator], helpers: list[Estimator], verbose: bool) -> Outcome:
-    candidates, sizes = [*listed, *helpers], Sizes.of(contest.validation.data)
+    candidates, sizes = [*listed, *helpers], contest.sizes
     works = {
         f"{at + 1}. {each._name}": CANDIDATES.get(each._name, CANDIDATES["HTEMTL"]).work(sizes)
         for at, each in enumerate(candidates)
@@ -71,28 +75,53 @@ class Race:
         self._dropped = {label: reason for label, reason in obstacles.items() if reason}
         self._entries: dict[str, Entry] = {}
         self._tuned: dict[str, Params] = {}
-        self._beats_alone: dict[str, bool] = {}
+        self._gains: dict[str, float] = {}  # on Independent
 
     def run(self, verbose: bool) -> Outcome:
-        validation, sizes = self._contest.validation, Sizes.of(self._contest.validation.data)
+        contest, sizes = self._contest, self._contest.sizes
         works = {label: CANDIDATES[label].work(sizes) for label in self._labels}
-        if not verbose:
-            _warn_if_long(works, sizes)
+        openers = [label for label in works if not CANDIDATES[label].needs_slopes]
+        others = [label for label in works if label not in openers]
+        works[_RELEARNING] = works.get("Hierarchical", 0.0) * (len(contest.validation.folds) - 1)
         pace = Pace("AutoMTL", works, verbose)
-        validation.on_fits = pace.advance
+        contest.validation.on_fits = pace.advance
+        # After a hierarchical model the others seldom run, so they count only once they are sure to.
+        sure = {label: works[label] for label in openers} if "Hierarchical" in works else works
+        is_told = verbose or _warn_if_long(sure, sizes)
         with pace.bar:
-            for label in self._labels:
-                if CANDIDATES[label].needs_slopes and (
-                    reason := _nothing_to_find(self._contest, self._first_two)
-                ):
-                    self._dropped[label] = reason
+            for label in openers:
+                pace.begin(label, _SOLVES if label == "Hierarchical" else _FITS)
+                self._take_turn(label)
+            if reason := _nothing_to_find(contest, list(self._entries.values())):
+                self._dropped |= dict.fromkeys(others, reason)
+            elif not is_told:
+                _warn_if_long(works, sizes)
+            for label in others:
+                if label in self._dropped or (reason := self._no_promise(label)):
+                    self._dropped.setdefault(label, reason or "")
                     pace.skip(label)
                 else:
-                    pace.begin(label, _SOLVES if label == "Hierarchical" else _FITS)
+                    pace.begin(label, _FITS)
                     self._take_turn(label)
-            helpers = self._settle_hierarchical()
+            pace.begin(_RELEARNING, max(len(contest.validation.folds), 1))
+            self._settle_hierarchical()
             pace.finish()
-        return Outcome(list(self._entries.values()), helpers, self._dropped)
+        return Outcome(list(self._entries.values()), [], self._dropped)
+
+    def _no_promise(self, label: str) -> str | None:
+        """What the earlier turns hold against this one."""
+        candidate, folds = CANDIDATES[label], self._contest.validation.folds
+        if candidate.needs_rows and not all(isinstance(fold.train, RowData) for fold in folds):
+            return TOO_LARGE
+        if not candidate.follows:
+            return None
+        if self._gains.get(candidate.follows, np.inf) < _CLEAR_GAIN:
+            return f"it refines {candidate.follows}, which did not beat Independent"
+        if (gain := self._gains.get("JointLasso", 0.0)) > self._gains.get(
+            candidate.follows, 0.0
+        ) + _SPARSE_GAIN:
+            return f"it selects no features, and JointLasso gained {gain:.0%} on Independent by doing so"
+        return None
 
     def _take_turn(self, label: str) -> None:
         contest, candidate = self._contest, CANDIDATES[label]
@@ -102,33 +131,32 @@ class Race:
             return
         assert isinstance(estimator, Penalized)
         contest.validation.enough_rows = _ENOUGH_ROWS
-        if label == "Independent" and self._entries and _no_room(mixed := self._first_two[0].member):
+        mixed = self._entries.get("Hierarchical")
+        if label == "Independent" and mixed and _no_room(contest, mixed.member):
             contest.validation.enough_rows = _YARDSTICK_ROWS
-            estimator.set_params(standardize=mixed.setting.standardize)
+            estimator.set_params(standardize=mixed.member.setting.standardize)
         if tuned := self._tuned.get(candidate.follows or ""):
             # The penalised models agree on the switches.
             estimator.set_params(
                 **{name: tuned[name] for name in _SWITCHES if name in estimator.get_params()}
             )
-            if candidate.refines and not self._beats_alone[candidate.follows or ""]:
-                self._dropped[label] = f"it refines {candidate.follows}, which did not beat Independent"
-                return
             if reason := candidate.repeats(estimator, contest.validation.data, tuned):
                 self._dropped[label] = reason
                 return
         choice = contest.choose(estimator)
         self._tuned[label] = choice.params
-        heat = contest.judge(estimator, choice.params, slice(contest.n_heat_folds if candidate.races else 0))
-        if heat and (reason := self._lost(heat)):
-            self._dropped[label], results = reason, heat
+        # One fold of many outcomes has many cells, but too few rows to drop anyone.
+        races = candidate.races and not contest.has_outcomes
+        results = contest.judge(estimator, choice.params, slice(contest.n_heat_folds if races else 0))
+        if results and (reason := self._lost(results)):
+            self._dropped[label] = reason
         else:
-            self._entries[label] = contest.complete(estimator, choice, heat)
+            self._entries[label] = contest.complete(estimator, choice, results)
             results = self._entries[label].folds
-        self._beats_alone[label] = contest.is_ahead(results, self._entries["Independent"].folds)
-
-    @property
-    def _first_two(self) -> list[Entry]:
-        return list(self._entries.values())[:2]
+        self._gains[label] = contest.gain(results, self._entries["Independent"].folds)
+        if candidate.is_spectral and self._gains[label] < _CLEAR_GAIN and contest.n_heat_folds:
+            self._dropped.setdefault(label, "it did not beat Independent, so the slopes show no low rank")
+            self._entries.pop(label, None)
 
     def _lost(self, heat: list[OnFold]) -> str | None:
         """Why a candidate with these results on the first folds cannot earn weight, if it cannot."""
@@ -143,24 +171,23 @@ class Race:
             found = gap()
         return found and f"its loss on {len(heat)} fold(s) was {found[1]:.1%} above {rivals[found[0]]}'s"
 
-    def _settle_hierarchical(self) -> list[Entry]:
+    def _settle_hierarchical(self) -> None:
         """Against real rivals it must be validated as they are, until it is sure of all the weight or of
-        none. Gives the helpers."""
+        none."""
         contest, entry = self._contest, self._entries.get("Hierarchical")
         entries = list(self._entries.values())
         if entry is None or is_decided(contest, entries):
-            return []
+            return
         complexities = [complexity(each.estimator._name) for each in entries]
         while entry.n_flattered and contest.n_heat_folds:
-            blender = contest.blender(entries)
-            if not blender.weigh(complexities)[0]:
+            blender, (least, most) = contest.blender(entries), contest.flattery(entry)
+            if not blender.weigh(complexities, least)[0]:
                 self._dropped["Hierarchical"] = "it earned no weight, even with variances from all the rows"
-                return [self._entries.pop("Hierarchical")]
-            if entry.superseded and blender.weigh(complexities, contest.most_flattery(entry))[0] == 1:
-                return []
+                return
+            if entry.superseded and blender.weigh(complexities, most)[0] == 1:
+                return
             contest.relearn(entry, max(len(entry.superseded) + 1, contest.n_heat_folds))
         contest.relearn(entry)
-        return []
 
 
 def is_decided(contest: Contest, entrants: list[Entry]) -> bool:
@@ -176,15 +203,17 @@ def _nothing_to_find(contest: Contest, entries: list[Entry]) -> str | None:
     if [each.estimator._name for each in entries] != ["Hierarchical", "Independent"]:
         return None
     mixed, alone = entries
-    return None if contest.is_ahead(alone.folds, mixed.folds) else _no_room(mixed.member)
+    return None if contest.gain(alone.folds, mixed.folds) > 0 else _no_room(contest, mixed.member)
 
 
-def _no_room(model: Model) -> str | None:
+def _no_room(contest: Contest, model: Model) -> str | None:
     """Why this hierarchical fit leaves no room for a better structure of the slopes."""
     n_slopes, resolved = _varying_slopes(model)
-    if n_slopes < _FEWEST_SLOPES:
+    if contest.has_outcomes:  # its prior is no guide, and every slope is in doubt
+        resolved = contest.validation.data.n_features
+    elif n_slopes < _FEWEST_SLOPES:
         return f"only {n_slopes} slope(s) vary by task, and Hierarchical learns their structure"
-    if resolved < _FEWEST_RESOLVED:
+    elif resolved < _FEWEST_RESOLVED:
         return f"a task's rows resolve only {resolved:.1f} of its slopes, too few to show a structure"
     if (doubt := resolved / model.task_rows.mean()) < _LEAST_DOUBT:
         return f"tasks have so many rows that doubt about their slopes is only {doubt:.1%} of the loss"
@@ -204,17 +233,14 @@ def _varying_slopes(model: Model) -> tuple[int, float]:
     return max(counts), max(resolved)
 
 
-def _warn_if_long(works: dict[str, float], sizes: Sizes) -> None:
+def _warn_if_long(works: dict[str, float], sizes: Sizes) -> bool:
     if sum(works.values()) <= _LONG_WORK:
-        return
-    sharing = [label for label in works if CANDIDATES[label].model != "Independent"]
-    advice = (
-        f"{min(sharing, key=works.__getitem__)} alone is faster"
-        if len(sharing) > 1
-        else "Fewer folds are faster"
-    )
+        return False
+    sharing = [label for label, each in CANDIDATES.items() if label in works and each.model != "Independent"]
+    advice = f"{min(sharing, key=works.__getitem__)} alone is faster" if sharing else "Fewer folds are faster"
     warnings.warn(
-        f"AutoMTL may take minutes on {sizes.n_tasks:,} tasks of {sizes.n_features:,} features. {advice}, "
-        "and verbose=1 shows the time left.",
-        stacklevel=5,
+        f"AutoMTL may take a minute or more on {sizes.n_tasks:,} tasks of {sizes.n_features:,} features. "
+        f"{advice}, and verbose=1 shows the time left.",
+        stacklevel=8,
     )
+    return True

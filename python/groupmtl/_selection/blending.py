@@ -10,6 +10,11 @@ the others must earn weight from it. They pay
     _CAUTION sum_k w_k (standard error of k's loss against the anchor's) + _STIFFNESS (1 - w_anchor)².
 
 Tuned candidates are flattered alike, and none of them deserves that place: it would keep a better one out.
+
+Outcomes in their own units, as under `scale_targets`, are no draws from one prior, so there is no anchor.
+Their cells share few rows, and an even mean of the plausible candidates is hard to beat. Leaving it costs
+
+    _EVENNESS |w - that mean's weights|².
 """
 
 from itertools import combinations
@@ -25,6 +30,8 @@ _CAUTION = 1.5
 # In log likelihood, what dropping the anchor altogether costs. It is fixed, so it decides on a few dozen rows
 # and fades as they grow.
 _STIFFNESS = 10.0
+# In log likelihood. From 10 to 100, errors on real sets of many targets differ by a thousandth.
+_EVENNESS = 30.0
 # Standard errors behind the best, beyond which a candidate cannot be the anchor. It is wide because the best
 # is the least of several losses, each tuned on these folds.
 _PLAUSIBLE = 3.0
@@ -34,6 +41,9 @@ _OPTIMISM = 0.5
 _TIE_BREAK = 0.05
 # A candidate that would just earn weight is then dropped in one race out of forty.
 _BENEFIT = 2.0
+# A first candidate that tuned nothing gets this much weight or none. Less would gain about a thousandth, and
+# to be sure of it that candidate would have to learn afresh on every fold, at more cost than all the rest.
+_LEAST_UNTUNED = 0.1
 _NEGLIGIBLE_WEIGHT = 1e-6  # the solver's residue, for which add_tasks would have to fit a whole member
 _MOST_MOVES, _LEAST_GAIN = 2000, 1e-12  # in log likelihood; tens of moves are usual
 
@@ -56,10 +66,11 @@ def _task_losses(test: Dataset, forecast: Floats) -> Floats:
 
 
 class Blender:
-    """`forecasts[k][f]` is candidate k's on the test rows of fold f."""
+    """`forecasts[k][f]` is candidate k's on the test rows of fold f. `is_even` is for outcomes in their own
+    units."""
 
-    def __init__(self, tests: list[Dataset], forecasts: list[list[Floats]]) -> None:
-        self._tests, self._forecasts = tests, forecasts
+    def __init__(self, tests: list[Dataset], forecasts: list[list[Floats]], is_even: bool = False) -> None:
+        self._tests, self._forecasts, self._is_even = tests, forecasts, is_even
         self.rows = np.array([test.task_rows for test in tests])  # folds by tasks
 
     def losses(self, weights: Floats) -> Floats:
@@ -93,7 +104,10 @@ class Blender:
         singles = np.eye(len(self._forecasts))[: len(complexities)]
         if len(singles) == 1 or not self.rows.size:
             return singles[np.argmin(complexities)]
-        return self._stack(singles, np.array(complexities), handicap) @ singles
+        weights = self._stack(singles, np.array(complexities), handicap)
+        if not complexities[0] and 0 < weights[0] < _LEAST_UNTUNED:
+            return self._stack(singles[1:], np.array(complexities[1:]), 0.0) @ singles[1:]
+        return weights @ singles
 
     def is_hopeless(self, rival: int, leader: int, share: float) -> bool:
         """Whether the rival could not earn weight from the leader on all the folds, of which these are that
@@ -105,12 +119,12 @@ class Blender:
         hurdle = _CAUTION * self._errors(ours - theirs) * np.sqrt(share)
         return bool(ours.sum() > theirs.sum() and slopes.sum() - _BENEFIT * self._errors(slopes) + hurdle > 0)
 
-    def most_gap(self, first: int, second: int) -> float:
-        """What the first's summed loss exceeds the second's by at most, with the benefit of some standard
-        errors."""
+    def gap_bounds(self, first: int, second: int) -> tuple[float, float]:
+        """What the first's summed loss exceeds the second's by, less and plus some standard errors."""
         singles = np.eye(len(self._forecasts))
         gaps = self.losses(singles[first]) - self.losses(singles[second])
-        return float(gaps.sum() + _BENEFIT * self._errors(gaps))
+        gap, doubt = float(gaps.sum()), _BENEFIT * float(self._errors(gaps))
+        return gap - doubt, gap + doubt
 
     def _errors(self, cells: Floats) -> Floats:
         """The standard errors of sums over the last two axes, which are folds and tasks."""
@@ -139,9 +153,13 @@ class Blender:
         best = cells[totals.argmin()]
         doubts = np.minimum(self._errors(cells - best), 2 * self._errors(best))
         order = np.lexsort((totals + _OPTIMISM * complexities, complexities > 0))
-        anchor = int(order[np.argmax((totals - totals.min() <= _PLAUSIBLE * doubts)[order])])
+        is_plausible = totals - totals.min() <= _PLAUSIBLE * doubts
+        anchor = int(order[np.argmax(is_plausible[order])])
         slope = totals - totals[anchor] + _OPTIMISM * complexities + _TIE_BREAK * np.argsort(order)
-        if not complexities[anchor]:
+        if self._is_even:
+            curvature += _EVENNESS * np.eye(n)
+            slope -= 2 * _EVENNESS * is_plausible / is_plausible.sum()
+        elif not complexities[anchor]:
             others = np.arange(n) != anchor
             curvature += _STIFFNESS * np.outer(others, others)
             slope += _CAUTION * self._errors(cells - cells[anchor])

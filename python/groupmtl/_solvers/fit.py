@@ -105,7 +105,7 @@ def rough_family(data: Dataset) -> Family:
     assert isinstance(data, RowData)
     offset = np.zeros(len(data.target)) if data.term_offset is None else data.term_offset
     family = data.family.fitted_to(data.target, offset, data.weight)
-    return family if family.is_convex else family.widened(float(np.abs(_task_medians(data)).max()))
+    return family if family.is_convex else family.widened(float(np.abs(task_medians(data)).max()))
 
 
 def safe_intercept_penalty(data: Dataset) -> float:
@@ -116,13 +116,13 @@ def safe_intercept_penalty(data: Dataset) -> float:
     if data.family.is_convex:
         return np.inf
     assert isinstance(data, RowData)
-    medians = _task_medians(data)
+    medians = task_medians(data)
     noise = data.family.fitted_to(data.target, medians[data.task], data.weight).loss_scale ** 0.5
     far = medians != 0
     return float((np.sqrt(data.task_rows[far]) * noise / np.abs(medians[far])).min(initial=np.inf))
 
 
-def _task_medians(data: RowData) -> Floats:
+def task_medians(data: RowData) -> Floats:
     """Zero for a task with too few rows."""
     weights = np.ones(len(data.target)) if data.weight is None else data.weight
     medians = group_medians(data.target, weights, data.task, data.n_tasks)
