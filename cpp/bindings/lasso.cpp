@@ -37,6 +37,14 @@ py::tuple solve_sparse(SparsePath& path, const Array<std::int64_t>& labels, doub
       result.gap, result.steps);
 }
 
+Array<double> curvatures(const SparsePath& path) {
+  Array<double> values({path.problem.n_tasks, path.problem.n_features});
+  Eigen::Map<Matrix> slot(values.mutable_data(), path.problem.n_features, path.problem.n_tasks);
+  slot.setZero();
+  path.write_curvatures(slot);
+  return values;
+}
+
 }  // namespace
 
 void bind_lasso(py::module_& module) {
@@ -46,7 +54,11 @@ void bind_lasso(py::module_& module) {
              return without_gil([&] { return std::make_unique<SparsePath>(problem, point); });
            }),
            py::keep_alive<1, 2>())
-      .def("solve", solve_sparse);
+      .def(
+          "copy", [](const SparsePath& path) { return std::make_unique<SparsePath>(path); },
+          py::keep_alive<0, 1>())
+      .def("solve", solve_sparse)
+      .def("curvatures", curvatures);
 }
 
 }  // namespace groupmtl

@@ -28,6 +28,8 @@ class BlockDescent {
   Index run(double objective, double gap, double least_gain, Index most_sweeps);
 
   const Matrix& slopes() const { return slopes_; }
+  // The second derivative in each slope, with the intercepts at their best.
+  const Matrix& bends() const { return bends_; }
   Vector intercept_steps() const;
   // 1 / S, or zero where there is no intercept to move.
   const Vector& intercept_reach() const { return reach_; }

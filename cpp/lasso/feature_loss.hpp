@@ -33,6 +33,7 @@ class WorkingHessian {
 class FeatureLoss {
  public:
   virtual ~FeatureLoss() = default;
+  virtual std::unique_ptr<FeatureLoss> copy() const = 0;
   // The loss where only `features` have slopes. The other two functions are at the point last evaluated.
   virtual double evaluate(const FeatureSet& features, const Matrix& slopes, const Vector& intercepts) = 0;
   // Of all the features, and then of the intercept.

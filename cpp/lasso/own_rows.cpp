@@ -149,6 +149,8 @@ class LossByTask final : public FeatureLoss {
     }
   }
 
+  std::unique_ptr<FeatureLoss> copy() const override { return std::make_unique<LossByTask>(*this); }
+
   double evaluate(const FeatureSet& features, const Matrix& slopes, const Vector& intercepts) override {
     const Index tasks = term_.n_tasks;
     coef_.setZero(term_.n_features + 1, tasks);

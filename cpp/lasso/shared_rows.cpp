@@ -114,7 +114,8 @@ class SharedRows final : public FeatureLoss {
       : term_(*problem.data().rows()),
         cells_(std::move(places)),
         weights_(term_.weights()),
-        X_(examples.size(), problem.n_features),
+        columns_(std::make_shared<Matrix>(examples.size(), problem.n_features)),
+        X_(*columns_),
         slopes_(padded(problem.n_tasks), examples.size()) {
     for (Index t = 0; t < term_.n_tasks; ++t) {
       for (Index i = term_.first(t); i < term_.first(t + 1); ++i) {
@@ -130,6 +131,8 @@ class SharedRows final : public FeatureLoss {
         for (Index r = 0; r < count; ++r) X_(top + r, j) = rows[r][j];
     }
   }
+
+  std::unique_ptr<FeatureLoss> copy() const override { return std::make_unique<SharedRows>(*this); }
 
   double evaluate(const FeatureSet& features, const Matrix& slopes, const Vector& intercepts) override {
     margins_ = intercepts.replicate(1, X_.rows());
@@ -220,7 +223,10 @@ class SharedRows final : public FeatureLoss {
   const RowTerm& term_;
   std::vector<Index> cells_;
   Vector weights_;
-  Matrix X_, slopes_, margins_, curvature_, whole_gram_;
+  // Copies share it.
+  const std::shared_ptr<Matrix> columns_;
+  Matrix& X_;
+  Matrix slopes_, margins_, curvature_, whole_gram_;
   // Whether all tasks have one Hessian, at every point.
   bool alike_ = false;
 };

@@ -11,7 +11,7 @@ namespace {
 // A working set takes in this many features, or as many as are selected if that is more.
 constexpr std::size_t kFewestEntrants = 32;
 // A feature this near to leaving zero often does so once the others have moved.
-constexpr double kNearlyActive = 0.95;
+constexpr double kNearlyActive = 0.99;
 // A model that may be the last is solved to this share of the tolerance, and another to this of the gap.
 constexpr double kLastShare = 0.8, kEarlyShare = 0.1;
 constexpr int kMostHalvings = 60;
@@ -43,6 +43,25 @@ SparsePath::SparsePath(const Problem& given, MatrixView start)
   evaluate();
   differentiate();
   first_loss_ = smooth_;
+}
+
+SparsePath::SparsePath(const SparsePath& other)
+    : problem(other.problem),
+      loss_(other.loss_->copy()),
+      features_(other.features_),
+      slopes_(other.slopes_),
+      gradient_(other.gradient_),
+      intercepts_(other.intercepts_),
+      smooth_(other.smooth_),
+      first_loss_(other.first_loss_) {}
+
+void SparsePath::write_curvatures(MatrixSlot out) const {
+  const FeaturePenalty none(problem.space, {std::vector<Index>(problem.n_tasks), {}, {}});
+  const auto hessian = loss_->hessian(features_);
+  const BlockDescent model(problem, none, features_, *hessian, slopes_, gradient_);
+  for (Index j = 0; j < slopes_.cols(); ++j)
+    if (!slopes_.col(j).isZero(0))
+      out.row(features_[j]) = model.bends().col(j).head(problem.n_tasks).transpose();
 }
 
 void SparsePath::write(const FeaturePenalty& penalty, MatrixSlot point) const {

@@ -17,12 +17,16 @@ namespace groupmtl {
 class SparsePath {
  public:
   SparsePath(const Problem& problem, MatrixView start);
+  // Goes its own way from the same point, without a second copy of the features.
+  SparsePath(const SparsePath& other);
 
   // `stopping.tol` bounds the relative gap, and `max_iter` the sweeps. For a loss that is not convex the gap
   // only measures how far the point is from stationary.
   CertifiedDescent solve(const FeaturePenalty& penalty, const Stopping& stopping);
   // Into a point that is zero.
   void write(const FeaturePenalty& penalty, MatrixSlot point) const;
+  // Features by tasks, into zeros: the loss's second derivative in each slope of a selected feature.
+  void write_curvatures(MatrixSlot out) const;
 
   const Problem& problem;
 

@@ -391,6 +391,8 @@ CALLS = {
     **_method("TaskPreconditioner.solve", Case.preconditioner, lambda c: [c.point()]),
     **_direct("SparsePath", _sparse_path_arguments),
     "SparsePath.solve": _solve_sparse,
+    "SparsePath.copy": lambda c: (core.SparsePath(*_sparse_path_arguments(c)).copy,),
+    "SparsePath.curvatures": lambda c: (core.SparsePath(*_sparse_path_arguments(c)).copy().curvatures,),
     **_direct("solve_squared_trace_norm", lambda c: (c.problem(), c.point(), 0.5, 1e-3, STEPS)),
     **_direct("solve_low_rank", lambda c: (c.problem(), c.point(), c.size(), 0.1, 1e-3, STEPS)),
     **_direct("solve_fusion", lambda c: (c.problem(), c.point(), 0.5, 0.1, 1e-3, STEPS)),

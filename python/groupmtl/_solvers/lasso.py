@@ -1,7 +1,6 @@
 """The joint lasso along a path of strengths, and its relaxed second fit. cpp/lasso has the solver."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -53,7 +52,7 @@ class LassoPath:
             self._groups, *parts, _EVEN, tol, max_iter
         )
         if strengths.relax and strengths.sparse and point[:-1, :-1].any():
-            self._relaxed = self._relaxed or core.SparsePath(self.problem.native, point)
+            self._relaxed = self._relaxed or self._plain.copy()
             weights = self._weights(point, strengths)
             (point, history, also), gap, more = self._relaxed.solve(
                 self._groups, *parts, weights, tol, max_iter
@@ -69,13 +68,8 @@ class LassoPath:
         counts = self._theta.sum(axis=0)
         lengths = np.sqrt(np.square(point[:-1, :-1]).T @ self._theta)
         shrinkage = strengths.sparse * np.sqrt(counts / counts.sum())
-        return 1 / (1 + strengths.relax * lengths * self._curvatures / shrinkage)
-
-    @cached_property
-    def _curvatures(self) -> Floats:
-        """A mean task's, for each feature and group."""
-        diagonals = self.problem.hessian_diagonals(self.problem.zeros())[:, :-1]
-        return diagonals.T @ (self._theta / self._theta.sum(axis=0))
+        curvatures = self._plain.curvatures().T @ (self._theta / counts)  # a mean task's
+        return 1 / (1 + strengths.relax * lengths * curvatures / shrinkage)
 
 
 def null_gradient(problem: Problem) -> Floats:
