@@ -3,7 +3,7 @@
 The path has 30 strengths, from the one that selects nothing down to a hundredth of it, on standardised X and
 Y. Every solver must bring the duality gap, as computed here, under 1e-4 of the objective at each. Their
 tolerances mean different things, so each is tightened in steps until it does, and only that run is timed. A
-cell is its processor seconds on one thread, and its worst gap. A peer that takes 10 seconds and 4 times
+cell is its processor seconds on one thread, and its worst gap. A peer that takes 10 seconds and twice
 JointLasso's time is stopped, and counts with that time. Needs skglm, celer and R's glmnet.
 """
 
@@ -18,10 +18,12 @@ from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.linear_model import lasso_path
 from sklearn.preprocessing import scale
 
@@ -33,9 +35,9 @@ from target_data import read_targets
 
 SETS = ("gdsc", "oes97", "mice", "synthetic")
 GAP, MOST_TRIES = 1e-4, 10
-LEAST_LIMIT, PATIENCE = 10.0, 4
+LEAST_LIMIT, PATIENCE = 10.0, 2
 # The seconds, and each strength's slopes as (targets, features).
-Run = tuple[float, list[np.ndarray]]
+Run = tuple[float, list[Any]]
 
 
 def synthetic(rows: int = 500, features: int = 20_000, targets: int = 50) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +54,8 @@ def strengths(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     return np.linalg.norm(X.T @ Y, axis=1).max() / len(X) * np.geomspace(1, 0.01, 30)
 
 
-def gap(X: np.ndarray, Y: np.ndarray, alpha: float, slopes: np.ndarray) -> float:
+def gap(X: np.ndarray, Y: np.ndarray, alpha: float, slopes: Any) -> float:
+    slopes = slopes.toarray() if sparse.issparse(slopes) else slopes
     residual, lam = Y - X @ slopes.T, alpha * len(X)
     primal = np.square(residual).sum() / 2 + lam * np.linalg.norm(slopes, axis=0).sum()
     feasible = residual / max(1, np.linalg.norm(X.T @ residual, axis=1).max() / lam)
@@ -75,7 +78,10 @@ def ours(X: np.ndarray, Y: np.ndarray, alphas: np.ndarray, tol: float, limit: fl
         data = model._read_training(RawData(X, Y, None, None), None)[1].data
         (problem,) = model._start(data, {"standardize": False, "share_mean": False}).problems
         solver = LassoPath(problem, np.ones((Y.shape[1], 1)))
-        return [solver.solve(Strengths(len(X) * each), tol, 10**6).point[:-1, :-1] for each in alphas]
+        return [
+            sparse.csc_array(solver.solve(Strengths(len(X) * each), tol, 10**6).point[:-1, :-1])
+            for each in alphas
+        ]
 
     return timed(path, limit)
 
@@ -142,25 +148,34 @@ SOLVERS = {
 }
 
 
-def attempt(solver: str, X: np.ndarray, Y: np.ndarray, tol: float, limit: float) -> tuple[float, float]:
-    """The seconds and the worst gap. The process must be its own, since the time limit ends it."""
-    alphas = strengths(X, Y)
+@cache
+def standardised(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """X, Y and the strengths."""
+    X, Y = synthetic() if name == "synthetic" else attrgetter("X", "Y")(read_targets(folder, name))
+    X, Y = np.asfortranarray(scale(X)), np.asfortranarray(scale(Y))
+    return X, Y, strengths(X, Y)
+
+
+def attempt(solver: str, folder: Path, name: str, tol: float, limit: float) -> tuple[float, float, float]:
+    """The seconds, the worst gap and the extra megabytes. It needs a process that the time limit may end."""
+    (X, Y, alphas), before = standardised(folder, name), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     with warnings.catch_warnings(action="ignore"):
         seconds, slopes = SOLVERS[solver].solve(X, Y, alphas, tol, limit)
-    return seconds, max(gap(X, Y, *pair) for pair in zip(alphas, slopes, strict=True))
+    extra = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1000
+    return seconds, max(gap(X, Y, *pair) for pair in zip(alphas, slopes, strict=True)), extra
 
 
-def measure(solver: str, X: np.ndarray, Y: np.ndarray, limit: float) -> tuple[float, str]:
+def measure(solver: str, folder: Path, name: str, limit: float) -> tuple[float, str]:
     """The seconds of the first run that is good enough, or a lower bound on them, and the table's cell."""
     tol = SOLVERS[solver].first_tol
     for _ in range(MOST_TRIES):
         try:
             with ProcessPoolExecutor(1, get_context("fork")) as process:
-                seconds, worst = process.submit(attempt, solver, X, Y, tol, limit).result()
+                seconds, worst, extra = process.submit(attempt, solver, folder, name, tol, limit).result()
         except (BrokenProcessPool, TimeoutError):
             return limit, f"over {limit:.3g}"
         if worst <= GAP:
-            return seconds, f"{seconds:.3g} ({worst:.0e})"
+            return seconds, f"{seconds:.3g} ({worst:.0e})" + f", {extra:.0f} MB" * (solver == "JointLasso")
         # No gap falls faster than this, so the step cannot overshoot by much.
         tol /= max(1.1 * worst / GAP, 1.5) ** SOLVERS[solver].power
     return seconds, f"over {seconds:.3g} ({worst:.0e})"
@@ -173,14 +188,9 @@ def main() -> None:
         compiled_skglm()
     print_row("Set", "JointLasso", *peers)
     for name in (name for name in options.names or SETS if name not in options.skip):
-        if name == "synthetic":
-            X, Y = synthetic()
-        else:
-            data = read_targets(options.data, name)
-            X, Y = data.X, data.Y
-        X, Y = np.asfortranarray(scale(X)), np.asfortranarray(scale(Y))
-        own, cell = measure("JointLasso", X, Y, limit=3600)
-        results = [measure(peer, X, Y, max(LEAST_LIMIT, PATIENCE * own)) for peer in peers]
+        standardised(options.data, name)  # once, for all the processes
+        own, cell = measure("JointLasso", options.data, name, limit=3600)
+        results = [measure(peer, options.data, name, max(LEAST_LIMIT, PATIENCE * own)) for peer in peers]
         print_row(name, cell, *(cell for _, cell in results))
         if results:
             ratios[name] = min(results)[0] / own
