@@ -9,6 +9,7 @@ void bind_baselines(pybind11::module_& module);
 void bind_data(pybind11::module_& module);
 void bind_drift(pybind11::module_& module);
 void bind_families(pybind11::module_& module);
+void bind_trees(pybind11::module_& module);
 void bind_solvers(pybind11::module_& module);
 void bind_lasso(pybind11::module_& module);
 void bind_mixed(pybind11::module_& module);
@@ -40,6 +41,7 @@ PYBIND11_MODULE(GROUPMTL_MODULE, module) {
   bind_data(module);
   bind_solvers(module);
   bind_baselines(module);
+  bind_trees(module);
   bind_lasso(module);
   bind_mixed(module);
   bind_drift(module);

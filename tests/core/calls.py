@@ -289,6 +289,19 @@ def _panel(c):
     return core.Panel(*_panel_arguments(c))
 
 
+def _forest_arguments(case):
+    """A tree that splits on a number and then on a code, and a tree of one leaf."""
+    inputs = np.column_stack([case.normal(case.n), case.rng.choice([0, 1, 300, np.nan], case.n)])
+    splits = (
+        np.array([0, 1]),
+        case.normal(2),
+        np.array([-1, 0]),
+        np.array([[~0, 1], [~1, ~2]]),
+        np.full(2, 0.3),
+    )
+    return inputs, np.array([0, ~3]), *splits, np.ones((1, 32), np.uint8), case.normal(4, case.T)
+
+
 def _direct(name, arguments):
     return {name: lambda c: (getattr(core, name), *arguments(c))}
 
@@ -386,6 +399,7 @@ CALLS = {
     **_method("Panel.likelihoods", _panel, lambda c: (c.normal(c.n, c.size()), c.normal(c.n, c.d))),
     **_method("Panel.smooth", _panel, lambda c: (c.normal(c.n, c.d), c.normal(c.n) > 0)),
     "minimize": _minimize,
+    **_direct("forest_sums", _forest_arguments),
     **_direct("TaskPreconditioner", lambda c: (c.problem(), 10.0)),
     "TaskPreconditioner.prepare": _prepare,
     **_method("TaskPreconditioner.solve", Case.preconditioner, lambda c: [c.point()]),

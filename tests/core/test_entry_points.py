@@ -52,7 +52,7 @@ def spoilt(value):
         wrong += [np.concatenate([value, value], axis)]
     for entry in (np.nan, np.inf, -1e300) if value.dtype.kind == "f" else (-1, 2**30):
         wrong.append(value.copy())
-        wrong[-1].flat[-1:] = entry
+        wrong[-1].flat[-1:] = np.array(entry).astype(value.dtype)
     return wrong
 
 

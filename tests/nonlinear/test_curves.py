@@ -196,6 +196,6 @@ def test_a_wrong_choice_is_refused_and_leaves_the_model():
     model = fitted(data, "curves")
     before = model.predict(data.X, task=data.task)
     for wrong in (True, "splines", ["curves"]):
-        with pytest.raises(ValueError, match="nonlinear must be None or 'curves'"):
+        with pytest.raises(ValueError, match="nonlinear must be None or 'curves' or 'trees'"):
             model.set_params(nonlinear=wrong).fit(data.X, data.y, task=data.task)
     assert_array_equal(model.predict(data.X, task=data.task), before)

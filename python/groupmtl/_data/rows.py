@@ -132,7 +132,7 @@ class RowData(Dataset):
             target_origin=train.target_origin,
             wide=train.wide,
             margin_origin=train.margin_origin,
-            offset=None if train.offset is None else np.hstack([part.offset for part in parts])[order],  # type: ignore[misc]
+            offset=None if train.offset is None else np.hstack([part.offset for part in parts])[..., order],  # type: ignore[misc]
             factors=tuple(
                 np.append(*pair)[order] for pair in zip(train.factors, held_out.factors, strict=True)
             ),

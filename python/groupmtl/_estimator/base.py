@@ -161,11 +161,16 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
     def _fit_rows(
         self, schema: Schema, validation: Validation, training: RawData, held_out: RawData | None
     ) -> tuple[Schema, Model]:
+        self._prepare(schema, validation, training, held_out)
+        return schema, self._fit_data(validation.data, validation, schema)
+
+    def _prepare(
+        self, schema: Schema, validation: Validation, training: RawData, held_out: RawData | None
+    ) -> None:
         if held_out is not None:
             validation.held_out, unseen = self._read_held_out(schema, held_out, validation.data)
             self._report_unknown_tasks(unseen)
         validation.score = make_score(self, schema, validation.data.family, held_out or training)
-        return schema, self._fit_data(validation.data, validation, schema)
 
     def _read_training(self, given: RawData, held_out: RawData | None) -> tuple[Schema, Validation]:
         cv = 5 if (chosen := getattr(self, "cv", None)) is None else chosen

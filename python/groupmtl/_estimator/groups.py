@@ -9,9 +9,11 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_random_state
 
 from groupmtl._data import Dataset
+from groupmtl._fitted import Trees
 from groupmtl._groups.structure import ModelStructure
 from groupmtl._input import Schema, listing
 from groupmtl._input.raw import RawData
+from groupmtl._nonlinear.tree_rows import beside_trees, tree_margins
 from groupmtl._selection.validation import Validation
 from groupmtl._support.parameters import check_count
 from groupmtl._support.threads import kernel_threads, run_jobs
@@ -58,7 +60,10 @@ def group_stability(estimator: Any, given: RawData) -> Floats:
     labels = structure.groups(None)
     seeds = check_random_state(estimator.random_state).randint(2**31, size=_RESAMPLES)
     with kernel_threads(estimator.n_jobs):
-        refit, data = estimator._for_resamples(estimator._dataset(schema, observed))
+        data = estimator._dataset(schema, observed)
+        if isinstance(trees := estimator._model.terms[-1], Trees):
+            data = beside_trees(data, trees, tree_margins(trees, data))
+        refit, data = estimator._for_resamples(data)
         refit.set_params(verbose=0)
         calls = [(refit, data, schema, labels, int(seed)) for seed in seeds]
         return np.mean(run_jobs(_stays, calls, estimator.n_jobs), axis=0)

@@ -1,10 +1,11 @@
 """What an estimator offers when it is a hierarchical model, or has one among its members."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from groupmtl._data import Dataset, RowData
 from groupmtl._estimator import mixed_report, tables
@@ -15,6 +16,9 @@ from groupmtl._hierarchy.fitting import Options
 from groupmtl._input import Schema
 from groupmtl._input.raw import RawData
 from groupmtl._nonlinear.extending import with_curves
+from groupmtl._nonlinear.growing import grow_trees
+from groupmtl._nonlinear.learners import import_lightgbm
+from groupmtl._nonlinear.tree_rows import beside_trees, tree_margins
 from groupmtl._selection.validation import Validation
 from groupmtl._support.locks import lock_of
 from groupmtl._support.parameters import check_choice
@@ -31,10 +35,10 @@ class MixedEstimator(Estimator):
         Further columns of ids, nested or crossed, each with a variance of its own. A list gives them
         intercepts. A mapping also gives each the columns whose effect varies by it, as in `{"school":
         ["year"]}`. A tuple of columns is their combination, for ids that restart within a parent.
-    nonlinear : {None, "curves"}
+    nonlinear : {None, "curves", "trees"}
         "curves" adds smooth curves of numeric columns, and interactions of two columns, where the evidence
-        supports them. `coef_` and the tables stay the linear part, so predictions no longer follow from
-        `coef_` alone.
+        supports them. "trees" adds trees as well, where they validate, and needs LightGBM. `coef_` and the
+        tables stay the linear part, so predictions no longer follow from `coef_` alone.
     time_column : str, int or None
         The name or position of the column of X that puts each task's rows in time: numbers, dates or
         durations. Levels may then drift, trends level off past the data, intervals widen with the horizon,
@@ -52,7 +56,9 @@ class MixedEstimator(Estimator):
 
     def _check_params(self) -> None:
         super()._check_params()
-        check_choice("nonlinear", self.nonlinear, None, "curves")
+        check_choice("nonlinear", self.nonlinear, None, "curves", "trees")
+        if self.nonlinear == "trees":
+            import_lightgbm()
 
     @abstractmethod
     def _options(self, data: Dataset, schema: Schema) -> Options:
@@ -68,8 +74,18 @@ class MixedEstimator(Estimator):
                 f"nonlinear={self.nonlinear!r} is not supported on a Dask DataFrame. "
                 "Call compute() on it first."
             )
-        validation.data, schema = with_curves(data, schema, self._options(data, schema))
-        return super()._fit_rows(schema, validation, training, held_out)
+        options, plain = self._options(data, schema), (data, schema)
+        validation.data, schema = curved = with_curves(*plain, options)
+        self._prepare(schema, validation, training, held_out)
+        rng = check_random_state(self.random_state)
+        if self.nonlinear == "curves" or not (grown := grow_trees(plain, curved, options, rng)):
+            return schema, self._fit_data(validation.data, validation, schema)
+        trees, margins = grown
+        validation.data = beside_trees(validation.data, trees, margins)
+        if isinstance(test := validation.held_out, RowData):
+            validation.held_out = beside_trees(test, trees, tree_margins(trees, test))
+        model = self._fit_data(validation.data, validation, schema)
+        return schema, replace(model, terms=(*model.terms, trees))
 
     def _hierarchical(self, purpose: str) -> Fitted:
         """The hierarchical model, for the method or attribute of that name."""

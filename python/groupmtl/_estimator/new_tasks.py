@@ -8,10 +8,11 @@ import numpy as np
 
 from groupmtl._data import RowData
 from groupmtl._estimator.lazy import is_lazy
-from groupmtl._fitted import Fitted, MixedTasks, Model
+from groupmtl._fitted import Fitted, MixedTasks, Model, Trees
 from groupmtl._input import Observations, listing
 from groupmtl._input.raw import RawData
 from groupmtl._input.units import TargetMoments
+from groupmtl._nonlinear.tree_rows import beside_trees, tree_margins
 from groupmtl._support.threads import kernel_threads
 
 
@@ -56,7 +57,12 @@ def _refitted(
     observed = replace(observed, task=observed.task - first, n_levels=n_levels)
     with kernel_threads(estimator.n_jobs):
         data = RowData.read(observed, len(schema.tasks) - first, model.family, model.setting.fit_intercept)
-        model = step(model, data, observed.unseen)
+        if isinstance(trees := model.terms[-1], Trees):  # they stay as they are
+            data = beside_trees(data, trees, tree_margins(trees, data, first))
+            model = step(replace(model, terms=model.terms[:-1]), data, observed.unseen)
+            model = replace(model, terms=(*model.terms, trees))
+        else:
+            model = step(model, data, observed.unseen)
     if not np.isfinite(model.coefficients).all():
         raise ValueError(
             "The new coefficients overflowed: the rows hold values far larger than those seen in fit."

@@ -13,6 +13,7 @@ from groupmtl._fitted.task_coefficients import TaskCoefficients
 from groupmtl._fitted.task_posterior import TaskPosterior
 from groupmtl._fitted.task_prior import ScalePrior, TaskPrior
 from groupmtl._fitted.term import Cells, Doubt, Term
+from groupmtl._fitted.trees import Trees
 
 __all__ = [
     "Cells",
@@ -37,6 +38,7 @@ __all__ = [
     "TaskPosterior",
     "TaskPrior",
     "Term",
+    "Trees",
     "known_terms",
     "paths_agree",
     "sources_agree",

@@ -61,6 +61,9 @@ class Fitted:
             # The classes' probabilities are scaled to a sum of 1, and each one's interval moves with it.
             margins = self.margins(observed)
             centres = centres + _scaled_log_odds(margins) - margins
+        cells = self._cells(observed)
+        hidden = sum(term.doubt_in_noise(cells) for term in self.model.terms)
+        doubt = doubt + _for_users(np.broadcast_to(hidden, (family.n_problems, *cells.shape)), "An interval")
         reach = special.ndtri((1 - level) / 2) * np.sqrt(doubt)
         with np.errstate(over="ignore"):
             bounds = family.mean(np.stack([centres + reach, centres - reach], axis=-1))

@@ -101,6 +101,10 @@ class Term(ABC):
         """The error of `margins`, that of an unseen level included. None where it is not known."""
         return None
 
+    def doubt_in_noise(self, cells: Cells) -> Floats | float:
+        """The variance of an error that the fit took for noise. An interval for the mean must add it."""
+        return 0.0
+
     def numbers_per_row(self, cells: Cells) -> int:
         """How many numbers `doubt` holds at once for each row, which sets the size of its blocks."""
         return 1

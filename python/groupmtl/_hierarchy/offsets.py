@@ -32,4 +32,4 @@ def with_offsets(data: Dataset, model: Model, *, for_training: bool) -> Dataset:
     if for_training and data.family.has_units:
         return replace(data, target=data.target - effects[0], factors=(), n_levels=())
     offset = (effects[0] if len(effects) == 1 else effects) + (0 if data.offset is None else data.offset)
-    return replace(data, offset=offset, offset_terms=terms, factors=(), n_levels=())
+    return replace(data, offset=offset, offset_terms=(*data.offset_terms, *terms), factors=(), n_levels=())

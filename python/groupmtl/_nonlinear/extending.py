@@ -15,10 +15,13 @@ from groupmtl._nonlinear.screening import find_curves
 _SAMPLE = 60_000
 
 
-def with_curves(data: RowData, schema: Schema, options: Options) -> tuple[RowData, Schema]:
-    sample = data
-    if len(data.rows) > _SAMPLE:
-        sample = data.reweighted(np.random.default_rng(0).permutation(len(data.rows)) < _SAMPLE)
+def with_curves(
+    data: RowData, schema: Schema, options: Options, training: np.ndarray | None = None
+) -> tuple[RowData, Schema]:
+    """They are chosen on the observations in the mask `training`, or on all."""
+    sample = data if training is None else data.reweighted(training)
+    if len(sample.rows) > _SAMPLE:
+        sample = sample.reweighted(np.random.default_rng(0).permutation(len(sample.rows)) < _SAMPLE)
     may_vary = np.arange(data.n_features) if options.varying is None else options.varying
     curves = find_curves(
         sample,

@@ -20,6 +20,7 @@ _TOLERANCE, _MOST_STEPS = 0.3, 100  # in standard errors; the final fit learns e
 # With more features than this, the pilot has their leading principal components. Under a two-dimensional y
 # every slope varies, which costs the cube of their number.
 _MOST_FEATURES, _MOST_VARYING = 300, 40
+_VAGUE = 0.01  # the precision of an intercept, in standard units
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,26 @@ class Pilot:
     columns: list[Ints]  # that vary, by factor
     roots: list[Floats]
     noise: float
+    own_noise: Floats  # each row's task's, over that; it is in the rows' precisions
     most_flops: float
     scale: float  # from a standard margin to the user's
 
     @cached_property
     def _levels(self) -> core.Levels:
         return plan_levels(self.rows, [len(each) for each in self.columns], self.most_flops)
+
+    def bare(self) -> "Pilot":
+        """With its intercepts alone, and one noise."""
+        ones = self.rows.features[:, -1:]
+        return replace(
+            self,
+            rows=replace(self.rows, precision=self.rows.precision * self.own_noise),
+            shared=ones,
+            precisions=np.array([_VAGUE]),
+            columns=[each[:1] for each in self.columns],
+            roots=[np.linalg.norm(each[:1], axis=1, keepdims=True) for each in self.roots],
+            own_noise=np.ones(len(ones)),
+        )
 
     def engine(self, rows: Rows, further: Floats | None = None) -> Engine:
         """For these rows, which have the pilot's levels, with `further` shared columns."""
@@ -51,8 +66,10 @@ class Pilot:
         return engine
 
 
-def learn_pilots(data: RowData, schema: Schema, options: Options) -> list[Pilot]:
-    """One for each problem."""
+def learn_pilots(
+    data: RowData, schema: Schema, options: Options, training: np.ndarray | None = None
+) -> list[Pilot]:
+    """One for each problem. Its variances come from the observations in the mask `training`, or from all."""
     schema = replace(schema, time_column=None)  # a drift would hide the curves of seasons
     options = replace(options, is_classical=False, share_mean=True, standardize=True)
     if data.n_features > (most := _MOST_VARYING if schema.wide else _MOST_FEATURES):
@@ -62,7 +79,8 @@ def learn_pilots(data: RowData, schema: Schema, options: Options) -> list[Pilot]
             schema.tasks, schema.classes, data.n_features, None, schema.wide, None, factors=factors
         )
         options = replace(options, varying=None, standardize=False)
-    hierarchy = Hierarchy.learn(data, schema, options, SolveLimits(_TOLERANCE, _MOST_STEPS))
+    learned = data if training is None else data.reweighted(training)
+    hierarchy = Hierarchy.learn(learned, schema, options, SolveLimits(_TOLERANCE, _MOST_STEPS))
     coordinates, pilots = hierarchy.coordinates, []
     for rows, structure, posterior in zip(
         coordinates.every_row(data), hierarchy.structures, hierarchy.posteriors, strict=True
@@ -76,6 +94,7 @@ def learn_pilots(data: RowData, schema: Schema, options: Options) -> list[Pilot]
                 columns=structure.columns,
                 roots=[each.prior_root for each in posterior.factors],
                 noise=structure.noise,
+                own_noise=own_noise,
                 most_flops=structure.most_flops,
                 scale=coordinates.target_scale,
             )

@@ -36,7 +36,7 @@ _LARGEST_PRODUCT = 48
 _POWERS, _SIZES = (0.5, 1.0, 2.0), np.geomspace(0.1, 1e9, 47)
 # The log evidence that a block must add, beside the price of having been picked from many. Its variance is
 # learned, so a curve that came in by chance costs little.
-_FOR_CURVE, _FOR_PRODUCT, _FOR_VARYING = 0.5, 1.5, 3.0
+_FOR_CURVE, _FOR_PRODUCT, _FOR_VARYING = 2.0, 1.5, 3.0
 _LEAST_RESOLVED = 0.05  # a column is dropped if the rows resolve less than this share of its prior variance
 _BENDS_BY_TASK, _MOST_VARYING = 4, 8
 

@@ -18,7 +18,7 @@ _MOST_SPLINES = 40
 _SHARE_OF_RANK = 0.7
 # The last knots' own slope rests on a few rows. A curve goes on along its chord over this much of the
 # positions.
-_CHORD = 0.25
+_CHORD = 0.5
 _FAINTEST = 1e-7  # of the smoothest function's prior variance
 _MOST_LEVELS = 24  # of a label that may interact
 

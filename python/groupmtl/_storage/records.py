@@ -32,6 +32,7 @@ from groupmtl._fitted import (
     paths_agree,
     sources_agree,
 )
+from groupmtl._fitted.trees import Forest, TreeInputs, Trees
 from groupmtl._input import Factor, Schema
 from groupmtl._input.curves import Curves, Spline
 from groupmtl._input.units import TargetUnits
@@ -235,6 +236,11 @@ _TERMS = {
     ),
 }
 
+
+def _own_list(value: Any, place: Place) -> Any:
+    return array(f"length{place.path}", "i")(value, place)
+
+
 _NONLINEAR = {
     "spline": Record(
         Spline,
@@ -255,6 +261,35 @@ _NONLINEAR = {
             "varies": array("curves", "b"),
         },
         {"has functions that its splines lack": lambda c: c.is_valid},
+    ),
+    "forest": Record(
+        Forest,
+        {
+            "roots": array("trees", "i"),
+            **{name: array("splits", "i") for name in ("columns", "sets")},
+            **{name: array("splits", finite=True) for name in ("thresholds", "left_shares")},
+            "children": array("splits, sides", "i"),
+            "set_bits": array("sets, bytes", "u"),
+            "values": array("leaves, outputs", finite=True),
+        },
+        {"has splits that make no trees": lambda f: f.is_valid},
+    ),
+    "tree_inputs": Record(
+        TreeInputs,
+        {
+            "numbers": array("numbers", "i"),
+            "labels": sequence(_own_list, kind=tuple),
+            **{name: array("ids", "i") for name in ("factors", "n_levels")},
+            "levels": sequence(_own_list, "ids", tuple),
+        },
+    ),
+    "trees": Record(
+        Trees,
+        {
+            "inputs": record(TreeInputs),
+            "forests": sequence(sequence(record(Forest), kind=tuple), "problems", tuple),
+            "level_variances": array("problems, ids", finite=True),
+        },
     ),
 }
 
