@@ -348,3 +348,10 @@ def test_a_file_in_format_1_says_to_fit_again(name):
         with pytest.raises(ValueError, match="Fit it again"):
             call()
     assert "Fit it again" in " ".join(model.summary().split())
+
+
+def test_the_slopes_evidence_is_saved_beside_a_drift(tmp_path):
+    frame, y = trial()
+    model = fit(frame.assign(day=np.arange(len(y)) // 12), y, varying="auto", time_column="day")
+    model.save(tmp_path / "model")
+    assert groupmtl.load(tmp_path / "model").summary() == model.summary()

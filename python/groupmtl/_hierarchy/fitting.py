@@ -121,7 +121,7 @@ class Hierarchy:
             state = {"target_scale": np.array(coordinates.target_scale), "noise_doubt": np.array(noise_doubt)}
             state["is_classical"] = np.array(options.is_classical)
             if options.varying is None and not options.is_classical and posterior.gains is not None:
-                state["slope_gains"] = posterior.gains[:-1]
+                state["slope_gains"] = posterior.gains[: data.n_features]
             state |= {"theta": posterior.memberships} if posterior.memberships.shape[1] > 1 else {}
             solutions.append(Solution.of((point, structure.history, self.limits.converged), **state))
         # In the user's units, each observation but one for each flat coefficient has a density of its own.
