@@ -19,7 +19,7 @@ from groupmtl._hierarchy.drift.series import Series
 from groupmtl._hierarchy.drift.updating import absorb_in_time, variances_in_time
 from groupmtl._hierarchy.engine import Engine
 from groupmtl._hierarchy.learning import Choices, learn
-from groupmtl._hierarchy.posterior import Posterior, explain
+from groupmtl._hierarchy.posterior import Posterior, explain, explain_roughly
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import SolveLimits, Structure
 from groupmtl._hierarchy.updating import absorb, gap_change, row_variances
@@ -102,7 +102,7 @@ class Hierarchy:
         posteriors = [
             self.drifts[at].on_part(_series(rows, data), whole, tol)
             if self.drifts
-            else explain(rows, self.structures[at], whole.population.null_space, tol)
+            else explain_roughly(rows, self.structures[at], whole.population.null_space, tol)
             for at, (rows, whole) in enumerate(zip(self.coordinates.rows(data), self.posteriors, strict=True))
         ]
         return replace(self, posteriors=posteriors)

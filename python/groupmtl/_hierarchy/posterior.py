@@ -99,6 +99,11 @@ def explain(
     )
 
 
+def explain_roughly(rows: Rows, structure: Structure, null_space: Floats, tol: float) -> Posterior:
+    """Enough to validate by: under the richest prior alone, and without the doubt that crossed levels share."""
+    return _explain_by(rows, structure, null_space, tol, None, None, False)
+
+
 def _gains(tasks: Deviations, n_coefficients: int) -> Floats:
     """The evidence for a deviation is the log ratio of its prior density at zero to its posterior density
     there (Savage and Dickey)."""

@@ -200,7 +200,8 @@ class Contest:
         """On each fold. A `scoring` needs a blend's coefficients, which are fitted again and not kept."""
         used = np.flatnonzero(weights)
         if self._given.score is negative_loss:
-            return self.blender(entries).scores(weights)
+            scores = self.blender(entries).scores(weights)
+            return self._unflattered(entries[used[0]], scores) if len(used) == 1 else scores
         if len(used) == 1:
             return np.array([each.score for each in entries[used[0]].folds])
         blends = (
@@ -209,6 +210,13 @@ class Contest:
         )
         pairs = zip(self.validation.folds, blends, strict=True)
         return np.array([self._given.score(fold.test, blend) for fold, blend in pairs])
+
+    def _unflattered(self, entry: Entry, scores: Floats) -> Floats:
+        """Folds on which it has not learned afresh lose what the others did."""
+        if not (n_done := len(entry.superseded)):
+            return scores
+        before = self._blender([entry.superseded], n_done).scores(np.ones(1))
+        return scores - max((before - scores[:n_done]).mean(), 0.0) * (np.arange(len(scores)) >= n_done)
 
     def foreseen(self, entry: Entry) -> Floats:
         """Each task's summed `expected_losses`, under the weights of the validation losses."""
