@@ -100,7 +100,7 @@ def explain(
 
 
 def explain_roughly(rows: Rows, structure: Structure, null_space: Floats, tol: float) -> Posterior:
-    """Enough to validate by: under the richest prior alone, and without the doubt that crossed levels share."""
+    """Enough to validate by: under the richest prior alone, without the doubt that crossed levels share."""
     return _explain_by(rows, structure, null_space, tol, None, None, False)
 
 
