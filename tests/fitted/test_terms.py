@@ -44,7 +44,7 @@ def add_terms(estimator, *terms):
 def test_margins_add_and_shared_errors_add_before_they_are_squared(wide, monkeypatch):
     monkeypatch.setattr("groupmtl._fitted.prediction.BLOCK_SIZE", 100)
     named, y = ({}, np.c_[Y, -Y]) if wide else ({"task": TASK}, Y)
-    model = HierarchicalRegressor().fit(X, y, **named)
+    model = HierarchicalRegressor(scale_targets=False).fit(X, y, **named)
     mean, sd = model.predict(X, return_std=True, **named)
     add_terms(model, Square(3.0), Square(-1.0))
     square = X[:, :1] ** 2 if wide else X[:, 0] ** 2

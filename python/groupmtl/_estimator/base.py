@@ -279,9 +279,8 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         return self
 
     def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
-        return model.with_tasks(
-            data.task_rows, fit_like_the_others(model, data, self._given_groups(model, ids))
-        )
+        given, is_centred = self._given_groups(model, ids), self._schema.target_units is not None
+        return model.with_tasks(data.task_rows, fit_like_the_others(model, data, given, is_centred))
 
     def _given_groups(self, model: Model, ids: np.ndarray) -> Ints:
         """The column of theta that the user has named for each new task, or -1."""

@@ -15,6 +15,8 @@ from groupmtl._input.units import TargetMoments
 from groupmtl._nonlinear.tree_rows import beside_trees, tree_margins
 from groupmtl._support.threads import kernel_threads
 
+_SAMPLED_TASKS = 32  # that stand for all
+
 
 def with_new_tasks(estimator: Any, given: RawData) -> Fitted:
     schema = estimator._schema
@@ -50,6 +52,8 @@ def _refitted(
         )
     if schema.target_units is not None:
         moments = TargetMoments.of(observed, len(schema.tasks), robust=not model.family.is_convex)
+        if model.family.is_quadratic and model.setting.fit_intercept and not estimator._knows_noise:
+            moments = _over_all_rows(moments, model, observed)
         units = schema.target_units.extended(moments, model.setting.fit_intercept, estimator._knows_noise)
         schema = replace(schema, target_units=units)
         observed = units.standardised(observed, estimator._knows_noise)
@@ -68,3 +72,17 @@ def _refitted(
             "The new coefficients overflowed: the rows hold values far larger than those seen in fit."
         )
     return Fitted(schema, model)
+
+
+def _over_all_rows(moments: TargetMoments, model: Model, observed: Observations) -> TargetMoments:
+    """A new column's rows may span less of X than the training rows did, or more. Its spread is divided by
+    that which the old, standardised columns would show on those rows."""
+    n_old, n_tasks = len(model.task_rows), len(moments.means)
+    noise = model.residual_variance if model.noise is None else float(model.noise.variances[-1])
+    variances = noise * (1 - 1 / np.maximum(moments.counts, 2))
+    sample = model.coefficients[0, : n_old : 1 + (n_old - 1) // _SAMPLED_TASKS, :-1]
+    for margins in (observed.features @ sample.T).T:
+        margins = margins if observed.row is None else margins[observed.row]
+        variances += TargetMoments.of(replace(observed, target=margins), n_tasks).spreads ** 2 / len(sample)
+    is_new = (np.arange(n_tasks) >= n_old) & (variances > 0)
+    return replace(moments, spreads=moments.spreads / np.sqrt(np.where(is_new, variances, 1.0)))

@@ -265,11 +265,19 @@ def variance_table(fitted: Fitted) -> Table:
 def variances(fitted: Fitted) -> Table:
     term, model = mixed_tasks(fitted), fitted.model
     scale = float(model.solutions[0].state["target_scale"])
+    # Their variance is not learned: see _hierarchy/free_intercepts.py.
+    has_free_intercepts = (
+        fitted.schema.target_units is not None
+        and model.setting.fit_intercept
+        and not model.solutions[0].state["is_classical"]
+    )
 
     def of_problem(problem: int) -> Table:
         rows: list[tuple[Any, ...]] = []
         for name, _, deviations in factors_of(fitted, problem):
             features, to_user, exists = varying_effects(fitted, deviations)
+            if has_free_intercepts and deviations is term.deviations[problem]:
+                exists[0], features, to_user = False, features[1:], to_user[1:]
             root = to_user @ deviations.prior_root
             sd = np.linalg.norm(root, axis=1)
             directions = root / np.where(sd > 0, sd, np.inf)[:, None]

@@ -59,8 +59,9 @@ class _Structure:
         return place(rows, [(1.0, components)], self.noise).means
 
 
-def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floats:
-    """(n_problems, n_new, n_features + 1) in the user's units. The evidence decides a group of -1."""
+def fit_like_the_others(model: Model, data: RowData, given_groups: Ints, is_centred: bool) -> Floats:
+    """(n_problems, n_new, n_features + 1) in the user's units. The evidence decides a group of -1.
+    `is_centred` says that each task's targets are standardised on their own: see free_intercepts.py."""
     # Floors are isotropic, so the intercept must be on the scale of the features.
     sizes = model.spread * model.space.multiplier[:-1]
     unit = float(np.sqrt(np.square(sizes).mean())) if sizes.any() else 1.0
@@ -78,7 +79,7 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
     offsets = np.broadcast_to(offset, (len(coefficients), len(weights)))
     problems = zip(coefficients, model.solutions, data.problem_targets(), offsets, strict=True)
     for out, solution, target, offset in problems:
-        structure = _read_structure(model, solution, units)
+        structure = _read_structure(model, solution, units, is_centred)
         step = _BATCH if fit is _fit_narrow else 1
         for group in np.unique(given_groups):
             members = np.flatnonzero(given_groups == group)
@@ -98,7 +99,7 @@ def fit_like_the_others(model: Model, data: RowData, given_groups: Ints) -> Floa
     return coefficients
 
 
-def _read_structure(model: Model, solution: Solution, units: Floats) -> _Structure:
+def _read_structure(model: Model, solution: Solution, units: Floats, is_centred: bool) -> _Structure:
     points = (solution.point[:-1] + solution.point[-1]) * units
     d, rows = points.shape[1] - 1, model.task_rows[: len(points)]
     slopes = np.eye(d) if d <= _NARROW else principal_axes(points[:, :-1])[1][:, :_MOST_AXES]
@@ -126,7 +127,7 @@ def _read_structure(model: Model, solution: Solution, units: Floats) -> _Structu
         # The centre is itself uncertain, and a group of one task still spans that task's direction.
         covariance = ((gaps.T * weight) @ gaps + np.outer(centre, centre) / (size + 1)) / max(size, 1.0)
         # Fitted intercepts were shrunk, and scatter less than true ones by about their posterior variance.
-        covariance[-1, -1] += np.mean(row_noise / (rows + 4)) + row_noise / len(points) ** 2
+        covariance[-1, -1] += np.mean(row_noise / (rows + 4)) + row_noise / len(points) ** 2 + is_centred
         covariances.append(covariance)
     total = row_noise + points[:, :-1].var(axis=0).sum()
     return _Structure(

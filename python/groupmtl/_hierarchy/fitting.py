@@ -18,6 +18,7 @@ from groupmtl._hierarchy.drift.pilot import Pilot
 from groupmtl._hierarchy.drift.series import Series
 from groupmtl._hierarchy.drift.updating import absorb_in_time, variances_in_time
 from groupmtl._hierarchy.engine import Engine
+from groupmtl._hierarchy.free_intercepts import with_free_intercepts
 from groupmtl._hierarchy.learning import Choices, learn
 from groupmtl._hierarchy.posterior import Posterior, explain, explain_roughly
 from groupmtl._hierarchy.rows import Rows
@@ -81,7 +82,10 @@ class Hierarchy:
         def learner(rows: Rows, columns: Columns, choices: Choices) -> tuple[Structure, Engine | None]:
             if options.is_classical:
                 return learn_classically(rows, columns, choices.shared, choices.varying, limits)
-            return learn(rows, columns, choices, limits)
+            structure, engine = learn(rows, columns, choices, limits)
+            if schema.target_units is not None and options.fit_intercept:
+                return with_free_intercepts(structure), None
+            return structure, engine
 
         structures, posteriors, drifts = [], [], []
         for rows in problems:
