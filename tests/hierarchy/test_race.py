@@ -1,10 +1,12 @@
 """Which of AutoMTL's own candidates run, what it says of them, and its blend of many targets."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.model_selection import KFold, cross_val_score
 
 import groupmtl as g
@@ -89,3 +91,16 @@ def test_candidates_that_will_not_run_give_no_warning(monkeypatch):
     monkeypatch.setattr(race, "_warn_if_long", lambda works, sizes: told.extend(works))
     fit(g.AutoMTLRegressor(random_state=0), data)
     assert told == ["Hierarchical", "Independent"]
+
+
+def test_memory_does_not_grow_with_candidates_times_folds():
+    X, task = sparse.random(600, 2000, 0.002, "csr", random_state=0), np.arange(600) % 30
+    y, listed = X @ np.ones(2000), [g.IndependentRegressor(lam=lam) for lam in (0.1, 1.0, 10.0, 100.0)]
+    peaks = []
+    for n_folds in (2, 10):
+        tracemalloc.start()
+        g.AutoMTLRegressor(candidates=listed, cv=n_folds, standardize=False).fit(X, y, task=task)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    one_fit = 8 * 30 * 2000
+    assert peaks[1] - peaks[0] < 4 * one_fit  # keeping every fit would take 40

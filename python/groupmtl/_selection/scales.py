@@ -75,6 +75,9 @@ class Scales:
 
 
 def ridge_ladder(scales: Scales) -> Ladder:
-    """From a ridge that silences the widest feature to one that leaves the narrowest free."""
-    curvatures = scales.feature_curvatures
-    return Ladder(np.geomspace(300 * curvatures.max(), 1e-5 * np.quantile(curvatures, 0.1), 25), start=10)
+    """From a ridge that silences the widest feature to one that leaves the narrowest free. It starts at the
+    best one for features that explain a third of the variance."""
+    curvatures, rows = scales.feature_curvatures, scales.problems[0].task_rows
+    values = np.geomspace(300 * curvatures.max(), 1e-5 * np.quantile(curvatures, 0.1), 25)
+    likely = 2 * curvatures.sum() * np.count_nonzero(rows) / rows.sum()
+    return Ladder(values, start=int(np.abs(np.log(values / likely)).argmin()))
