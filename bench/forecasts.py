@@ -1,7 +1,7 @@
 """Forecasts of each task's last quarter: python bench/forecasts.py --data FOLDER [PANEL ...]
 
-A cell is the test loss, the share of test rows within the 90% intervals, and the fit's processor seconds on one
-thread. Every model but the first is given `time_column`. A classifier has no interval for a label.
+A cell is the test loss, the share of test rows within the 90% intervals, and the fit's processor seconds on
+one thread. Every model but the first is given `time_column`. A classifier has no interval for a label.
 """
 
 import io
@@ -63,7 +63,8 @@ def read_panel(folder: Path, name: str) -> Table:
         package, target, task, time, *others = FROM_R[name]
         labels = ", ".join(f"{c} = if (is.factor({c})) paste0('_', {c}) else {c}" for c in [time, *others])
         program = f"""
-            rows <- with({package}::{name}, data.frame(y = {target}, task = as.integer(factor({task})), {labels}))
+            attach({package}::{name}, warn.conflicts = FALSE)
+            rows <- data.frame(y = {target}, task = as.integer(factor({task})), {labels})
             write.csv(rows, row.names = FALSE)"""
         done = subprocess.run(["Rscript", "-"], input=program, text=True, check=True, capture_output=True)
         rows = pd.read_csv(io.StringIO(done.stdout))
@@ -100,15 +101,14 @@ def main() -> None:
         if name not in options.skip:
             table = read_panel(options.data, name)
             results[name] = [forecast(table, *MODELS[model]) for model in options.models]
-            print_row(name, *(f"{loss:.4g}, {share:.0%} ({time:.2g})" for loss, share, time in results[name]))
+            print_row(name, *(f"{loss:.4g}, {share:.1%} ({time:.2g})" for loss, share, time in results[name]))
     for at, model in enumerate(options.models):
         print_ratios(
             f"{model} over {options.models[0]}", {k: row[at][0] / row[0][0] for k, row in results.items()}
         )
         shares = np.array([row[at][1] for row in results.values() if not np.isnan(row[at][1])])
-        print(
-            f"  coverage: median {np.median(shares):.0%}, {np.sum(abs(shares - 0.9) <= 0.05)} within 85% to 95%"
-        )
+        n_within = np.count_nonzero(np.abs(shares - 0.9) <= 0.05)
+        print(f"  coverage: median {np.median(shares):.1%}; {n_within} of {len(shares)} within 85% to 95%")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ than it did within it. As the trend may also go on, what is taken off counts as 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,8 @@ from groupmtl._fitted.term import Cells, Doubt, Term
 from groupmtl._input import Schema
 from groupmtl._support.typing import Floats, Ints
 
+_FULLY_AHEAD = 1 / 6  # of the reach: the mean horizon when three quarters of a span foretell the fourth
+
 
 @dataclass(frozen=True)
 class Damping(Term):
@@ -24,6 +26,7 @@ class Damping(Term):
     # For the tasks and then each factor, (levels + 1, 2): each level's first and last time, infinite if it
     # has no row. The last row has those of the population.
     spans: tuple[Floats, ...]
+    widening: float = 1.0  # the factor on the doubt of a forecast; see _hierarchy/backtest.py
 
     def with_rows(self, codes: Sequence[Ints], sizes: Sequence[int], times: Floats, keeps_old: bool) -> Self:
         """With `keeps_old`, the population and the levels that have rows keep their spans."""
@@ -34,11 +37,11 @@ class Damping(Term):
             np.minimum.at(new[:, 0], rows, np.tile(times, 2))
             np.maximum.at(new[:, 1], rows, np.tile(times, 2))
             spans.append(np.where(keeps_old & np.isfinite(old), old, new))
-        return type(self)(self.feature, tuple(spans))
+        return replace(self, spans=tuple(spans))
 
     @classmethod
-    def without_rows(cls, feature: int, n_factors: int) -> Self:
-        return cls(feature, (np.array([[np.inf, -np.inf]]),) * n_factors)
+    def without_rows(cls, feature: int, n_factors: int, widening: float) -> Self:
+        return cls(feature, (np.array([[np.inf, -np.inf]]),) * n_factors, widening)
 
     def fits(self, schema: Schema) -> bool:
         sizes = [len(schema.tasks), *(len(each.levels) for each in schema.factors)]
@@ -68,10 +71,23 @@ class Damping(Term):
     def doubt(self, cells: Cells) -> Doubt:
         return Doubt(np.square(self.margins(cells)), {})
 
+    def ahead(self, task: Ints, times: Floats) -> Floats:
+        """How much of the widening holds: none within a task's span, and all from some way outside it."""
+        beyond, reach = _beyond(self.spans[0], task, times)
+        return np.minimum(np.abs(beyond) / (_FULLY_AHEAD * reach), 1.0) if reach else np.zeros_like(beyond)
+
+    def inflation(self, cells: Cells) -> Floats:
+        return 1 + (self.widening - 1) * self.ahead(cells.task, cells.times)
+
+
+def _beyond(spans: Floats, level: Ints, times: Floats) -> tuple[Floats, float]:
+    """How far the times lie outside their levels' spans, and the reach."""
+    lengths = np.diff(spans[:-1][np.isfinite(spans[:-1, 0])])
+    spans = np.where(np.isfinite(spans), spans, spans[-1])
+    reach = float(lengths.mean() if lengths.any() else spans[-1, 1] - spans[-1, 0])
+    return times - np.clip(times, spans[level, 0], spans[level, 1]), reach
+
 
 def _lost_time(spans: Floats, level: Ints, times: Floats) -> Floats:
-    spans = np.where(np.isfinite(spans), spans, spans[-1])
-    lengths = spans[:, 1] - spans[:, 0]
-    reach = float(lengths[:-1].mean() if lengths[:-1].any() else lengths[-1])
-    beyond = times - np.clip(times, spans[level, 0], spans[level, 1])
+    beyond, reach = _beyond(spans, level, times)
     return beyond - reach * np.tanh(beyond / reach) if reach else beyond

@@ -97,6 +97,8 @@ class Fitted:
         for start in range(0, cells.shape[0], step):
             window = slice(start, start + step)
             doubt[:, window] = self._doubt(replace(cells, window=window))
+        for term in self.model.terms:
+            doubt *= term.inflation(cells)
         if noise is None:
             return doubt, np.zeros_like(doubt)
         inflation = noise.inflation[cells.task]

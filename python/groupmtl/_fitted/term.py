@@ -105,6 +105,10 @@ class Term(ABC):
         """The variance of an error that the fit took for noise. An interval for the mean must add it."""
         return 0.0
 
+    def inflation(self, cells: Cells) -> Floats | float:
+        """A factor on the variance of all the terms' doubt."""
+        return 1.0
+
     def numbers_per_row(self, cells: Cells) -> int:
         """How many numbers `doubt` holds at once for each row, which sets the size of its blocks."""
         return 1

@@ -21,6 +21,7 @@ placing       new tasks under a mixture of priors
 updating      new rows under a fitted posterior
 drift         levels that drift in time
 fitting       all of that, between a data set and a Model
+backtest      how much too sure of its forecasts a model with drift is
 offsets       the further factors' effects and the drift, for models that know of tasks alone
 version1      new tasks for a model from a file in format 1
 added_tasks   a prior for new tasks, read off a penalised model's coefficients

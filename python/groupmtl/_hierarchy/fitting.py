@@ -16,7 +16,7 @@ from groupmtl._hierarchy.coordinates import Coordinates
 from groupmtl._hierarchy.drift.fitting import Drifting
 from groupmtl._hierarchy.drift.pilot import Pilot
 from groupmtl._hierarchy.drift.series import Series
-from groupmtl._hierarchy.drift.updating import absorb_in_time, variances_in_time
+from groupmtl._hierarchy.drift.updating import absorb_in_time
 from groupmtl._hierarchy.engine import Engine
 from groupmtl._hierarchy.free_intercepts import with_free_intercepts
 from groupmtl._hierarchy.learning import Choices, learn
@@ -50,6 +50,7 @@ class Hierarchy:
     posteriors: list[Posterior]
     limits: SolveLimits
     drifts: list[Drifting]  # empty without a time column
+    widening: float = 1.0  # of the doubt of forecasts
 
     @classmethod
     def learn(cls, data: Dataset, schema: Schema, options: Options, limits: SolveLimits) -> Self:
@@ -145,7 +146,9 @@ class Hierarchy:
             spread=data.moments.spread,
         )
         if schema.time_feature is not None:
-            damping = Damping.without_rows(schema.time_feature, len(self.posteriors[0].factors))
+            damping = Damping.without_rows(
+                schema.time_feature, len(self.posteriors[0].factors), self.widening
+            )
             model = _with_spans(replace(model, terms=(*model.terms, damping)), data, 0, keeps_old=False)
         return _with_posteriors(model, coordinates, self.posteriors, float(log_evidence))
 
@@ -189,12 +192,7 @@ def expected_losses(model: Model, test: Dataset) -> Floats:
     """Each task's summed squared error on `test`, as the model foresees it."""
     (rows,), (posterior,), n_tasks = _rows(model, test, 0), _posteriors(model), len(model.task_rows)
     assert model.noise is not None
-    if posterior.paths is None:
-        variances = row_variances(posterior, rows)
-    else:
-        series = _series(rows, test)
-        rows, variances = series.rows, variances_in_time(posterior, series)
-    variances *= _coordinates(model).target_scale ** 2
+    variances = _coordinates(model).target_scale ** 2 * row_variances(posterior, rows)
     variances += model.noise.variances[np.minimum(rows.codes[0], n_tasks)] / rows.precision
     return rows.totals(rows.weight * rows.precision * variances)[:n_tasks]
 

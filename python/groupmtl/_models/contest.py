@@ -289,7 +289,9 @@ def _on_fold(candidate: Penalized, fold: Fold, schema: Schema, params: Params, s
 
 def _judge_hierarchical(model: Model, test: Dataset, score: Score) -> OnFold:
     found = _judge(model.coefficients, with_offsets(test, model, for_training=False), score)
-    return found._replace(foreseen=expected_losses(model, test)) if test.family.is_quadratic else found
+    # Forecasts have had a test of their own, in _hierarchy/backtest.py.
+    is_foreseen = test.family.is_quadratic and getattr(test, "time_feature", None) is None
+    return found._replace(foreseen=expected_losses(model, test)) if is_foreseen else found
 
 
 def _judge(coefficients: Floats, test: Dataset, score: Score) -> OnFold:

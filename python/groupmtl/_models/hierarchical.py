@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from groupmtl._estimator.mixed import MixedEstimator
 from groupmtl._estimator.registry import public
 from groupmtl._fitted import MixedTasks, Model
 from groupmtl._hierarchy import version1
+from groupmtl._hierarchy.backtest import widening
 from groupmtl._hierarchy.fitting import Hierarchy, Options, with_new_rows
 from groupmtl._hierarchy.structure import SolveLimits
 from groupmtl._input import Schema
@@ -87,9 +88,13 @@ class Hierarchical(MixedEstimator):
     ) -> Hierarchy:
         options = self._options(data, schema)
         with ProgressBar(desc=type(self).__name__, unit=" solves", disable=not self.verbose) as progress:
-            return Hierarchy.learn(
+            hierarchy = Hierarchy.learn(
                 data, schema, options, SolveLimits(self.tol, self.max_iter, on_solve or progress.update)
             )
+        # Folds and resamples give no intervals.
+        if schema.time_column is not None and isinstance(data, RowData) and data.is_whole:
+            return replace(hierarchy, widening=widening(data, schema, options))
+        return hierarchy
 
     def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
         if not isinstance(model.task_term, MixedTasks):

@@ -182,7 +182,9 @@ _DRIFT = {
         {
             "feature": integer,
             "spans": sequence(lambda value, place: array(f"n{place.path}+1, ends")(value, place), kind=tuple),
+            "widening": number,
         },
+        {"has a widening below 1": lambda d: d.widening >= 1},
     ),
 }
 

@@ -88,19 +88,6 @@ def absorb_in_time(old: Posterior, series: Series, keeps_old: bool) -> Posterior
     return replace(posterior, corrections=np.where(rows.counts[:, None] > 0, fresh, before))
 
 
-def variances_in_time(posterior: Posterior, series: Series) -> Floats:
-    """As `row_variances`."""
-    rows, paths, kept = series.rows, posterior.paths, kept_factors(posterior)
-    assert paths is not None
-    given = series.wide(paths.shared, kept)
-    variances = moments(_with_all_levels(widened(posterior), given.rows), paths, given)[0].variances
-    for at in set(range(len(rows.codes))) - set(kept):
-        each = with_new_levels(posterior.factors[at], rows, at)
-        loadings = np.einsum("nq,nqr->nr", rows.features[:, each.columns], each.roots[rows.codes[at]])
-        variances += np.square(loadings).sum(axis=1)
-    return variances + paths.shared_moments(series.times)[1]
-
-
 def _with_all_levels(wide: Posterior, rows: Rows) -> Posterior:
     return replace(wide, factors=[with_new_levels(each, rows, at) for at, each in enumerate(wide.factors)])
 

@@ -1,0 +1,74 @@
+"""How much too sure of its forecasts a model with drift is, judged by its own past.
+
+Growth speeds up and trends break, which no stationary process foresees. So the model is learned again without
+each task's last quarter, and the doubt of forecasts is multiplied by what would have made that model's errors
+as large as it foresaw. The factor is never below 1, as a calm past promises nothing.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq
+
+from groupmtl._data import RowData
+from groupmtl._data.folds import forward_steps
+from groupmtl._fitted import Damping, Exposure, Fitted, Model
+from groupmtl._hierarchy.fitting import Hierarchy, Options
+from groupmtl._hierarchy.structure import SolveLimits
+from groupmtl._input import Observations, Schema
+from groupmtl._support.typing import Floats
+
+_TOLERANCE, _MOST_STEPS = 0.3, 100
+_FEWEST_ROWS = 10  # from which a variance is known to within about a half
+_MOST_TASKS, _ENOUGH_ROWS = 500, 20_000  # larger data are sampled
+# A squared error counts up to this many variances, and then has this mean if it is normal.
+_CLIP, _CLIPPED_MEAN = 9.0, 0.995
+_LARGEST = 1e4
+# All tasks share one past, whose surprise is a single draw. Its logarithm is believed to this share.
+_TRUST = 0.8
+
+
+def widening(data: RowData, schema: Schema, options: Options) -> float:
+    """Labels say too little of a margin's error, and get 1."""
+    if data.family.has_labels:
+        return 1.0
+    size = max(_MOST_TASKS, int(data.n_tasks * _ENOUGH_ROWS / len(data.rows)))
+    data = data.reweighted((np.random.default_rng(0).permutation(data.n_tasks) < size)[data.task])
+    is_later = forward_steps(data.task * (not data.wide), data.times, 2) == 1
+    train, test = data.reweighted(~is_later), data.reweighted(is_later)
+    counts = test.weight if options.weight_kind == "frequency" else None
+    counts = np.ones(len(test.rows)) if counts is None else counts
+    if counts.sum() < _FEWEST_ROWS or not np.ptp(train.times):
+        return 1.0
+    model = Hierarchy.learn(train, schema, options, SolveLimits(_TOLERANCE, _MOST_STEPS)).model(train, schema)
+    squares, doubt, noise = _errors(model, schema, test, options.weight_kind)
+    shares = next(term for term in model.terms if isinstance(term, Damping)).ahead(test.task, test.times)
+
+    def excess(log_factor: float) -> float:
+        """Of the standardised squares over their expectation, less its standard error between tasks."""
+        variances = np.maximum(noise + doubt * (1 + np.expm1(log_factor) * shares), np.finfo(float).tiny)
+        gaps = counts * (np.minimum(squares, _CLIP * variances) / variances - _CLIPPED_MEAN)
+        by_task = np.bincount(test.task, gaps - counts * gaps.sum() / counts.sum())
+        return float(gaps.sum() - np.linalg.norm(by_task) / 2)
+
+    largest = np.log(_LARGEST)
+    if excess(0.0) <= 0:
+        return 1.0
+    return float(np.exp(_TRUST * (largest if excess(largest) > 0 else brentq(excess, 0.0, largest))))
+
+
+def _errors(model: Model, schema: Schema, test: RowData, weight_kind: str) -> tuple[Floats, Floats, Floats]:
+    """The squared errors of y, and the parts of their variances that are doubt and noise."""
+    terms, family = tuple(term for term in model.terms if not isinstance(term, Exposure)), model.family
+    fitted = Fitted(replace(schema, wide=False), replace(model, terms=terms))
+    observed = Observations(
+        test.dense_rows(), test.precision, None, test.task, None, None, schema.tasks[:0], test.factors
+    )
+    margins = fitted.margins(observed) + (0.0 if test.offset is None else test.offset)
+    doubt, means = fitted.variances(observed, with_noise=False), family.mean(margins)
+    squares = np.square(test.target + test.target_origin - means)
+    if family.has_counts:
+        return squares, np.square(means) * doubt, family.variance(margins)
+    assert model.noise is not None
+    noise = np.ones(len(doubt)) if weight_kind == "inverse_variance" else model.noise.variances[test.task]
+    return squares, doubt, noise if weight_kind == "frequency" or test.weight is None else noise / test.weight
