@@ -1,8 +1,8 @@
 """The term that lets slopes in time level off outside the times from which they were learned.
 
-At a distance d past its rows, a slope has acted for reach * tanh(d / reach), where the reach is the time that
-such rows usually span. So it keeps 98% of its effect over a further quarter of that span, and never adds more
-than it did within it. As the trend may also go on, what is taken off counts as a standard deviation of doubt.
+At a distance d past its rows, a slope has acted for reach * tanh(d / reach). The population's reach is the
+time that its rows span: it keeps 98% of its effect over a further quarter of that, and never adds more than
+it did within it. As the trend may also go on, what is taken off counts as a standard deviation of doubt.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,9 @@ from groupmtl._fitted.term import Cells, Doubt, Term
 from groupmtl._input import Schema
 from groupmtl._support.typing import Floats, Ints
 
-_FULLY_AHEAD = 1 / 6  # of the reach: the mean horizon when three quarters of a span foretell the fourth
+# A level's own trend rests on fewer rows and lasts less. Its reach is this share of the levels' usual span.
+_OWN_REACH = 0.5
+_FULLY_AHEAD = 1 / 6  # of that span: the mean horizon when three quarters foretell the fourth
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,11 @@ class Damping(Term):
         by_factor |= {
             each.factor: each.slopes(self.feature) for each in terms if isinstance(each, FactorEffects)
         }
-        margins = np.multiply.outer(slopes[:, -1], _lost_time(self.spans[0][-1:], np.array(0), times))
+        margins = np.multiply.outer(slopes[:, -1], _lost_time(self.spans[0][-1:], np.array(0), times, 1.0))
         for factor, own in by_factor.items():
             spans = self.spans[factor]
             level = np.minimum(levels[factor], len(spans) - 1)
-            margins = margins + own[:, level] * _lost_time(spans, level, times)
+            margins = margins + own[:, level] * _lost_time(spans, level, times, _OWN_REACH)
         return -margins
 
     def doubt(self, cells: Cells) -> Doubt:
@@ -73,21 +75,22 @@ class Damping(Term):
 
     def ahead(self, task: Ints, times: Floats) -> Floats:
         """How much of the widening holds: none within a task's span, and all from some way outside it."""
-        beyond, reach = _beyond(self.spans[0], task, times)
-        return np.minimum(np.abs(beyond) / (_FULLY_AHEAD * reach), 1.0) if reach else np.zeros_like(beyond)
+        beyond, span = _beyond(self.spans[0], task, times)
+        return np.minimum(np.abs(beyond) / (_FULLY_AHEAD * span), 1.0) if span else np.zeros_like(beyond)
 
     def inflation(self, cells: Cells) -> Floats:
         return 1 + (self.widening - 1) * self.ahead(cells.task, cells.times)
 
 
 def _beyond(spans: Floats, level: Ints, times: Floats) -> tuple[Floats, float]:
-    """How far the times lie outside their levels' spans, and the reach."""
+    """How far the times lie outside their levels' spans, and the usual span."""
     lengths = np.diff(spans[:-1][np.isfinite(spans[:-1, 0])])
     spans = np.where(np.isfinite(spans), spans, spans[-1])
-    reach = float(lengths.mean() if lengths.any() else spans[-1, 1] - spans[-1, 0])
-    return times - np.clip(times, spans[level, 0], spans[level, 1]), reach
+    span = float(lengths.mean() if lengths.any() else spans[-1, 1] - spans[-1, 0])
+    return times - np.clip(times, spans[level, 0], spans[level, 1]), span
 
 
-def _lost_time(spans: Floats, level: Ints, times: Floats) -> Floats:
-    beyond, reach = _beyond(spans, level, times)
+def _lost_time(spans: Floats, level: Ints, times: Floats, share: float) -> Floats:
+    beyond, span = _beyond(spans, level, times)
+    reach = share * span
     return beyond - reach * np.tanh(beyond / reach) if reach else beyond

@@ -62,20 +62,20 @@ class Pilot:
         rounds = _Rounds(series, structure, plain, kept)
         working = rounds.start(structure.family, structure.noise)
         own = OwnDrift(
-            Clock.of(series),
+            clock := Clock.of(series),
             unit=float(np.median(plain.noise)),
             root=tasks.prior_root,
             kinds=np.where(tasks.columns == feature, 1, 2 * (np.arange(len(tasks.columns)) > 0)),
             learns_noise=rows.learns_noise,
             learns_task_noise=rows.learns_task_noise and not has_one_noise,
+            point=np.append(clock.starts[0], OwnDrift.START),
         )
         knots = choose_knots(series.times, int(np.count_nonzero(rows.counts)))
-        clock = Clock(float(np.ptp(knots)), float(np.median(np.diff(knots)))) if len(knots) else own.clock
+        if len(knots):
+            clock = Clock(float(np.ptp(knots)), float(np.median(np.diff(knots))))
         shared, point = SharedDrift(clock.process(clock.starts[0], own.unit), knots), None
         trend, bounds = rows.features[:, [feature, -1]], Likelihood(rows)
-        for _ in range(_ROUNDS if rounds.has_sites else _ROUNDS_OF_VARIANCES):
-            own = own.learned(rounds.residuals(working), rounds.own_columns, trend)
-            working = replace(working, noise=own.noise)
+        for done in range(_ROUNDS if rounds.has_sites else _ROUNDS_OF_VARIANCES):
             system = rounds.system(working, own, shared)
             if len(knots):
                 # The tasks' own changes say what size to expect of the shared one.
@@ -84,9 +84,9 @@ class Pilot:
                 point = learn_shared(clock, knots, system.likelihood_of_knots(), unit, point)
                 shared = SharedDrift(clock.process(point, unit), knots)
             working = rounds.solved(system, working, own, shared, bounds)
-            own = own.at_noise(working.noise)
-        own = own.learned(rounds.residuals(working), rounds.own_columns, trend)
-        working = replace(working, noise=own.noise)
+            own = own if rows.family.is_quadratic else own.at_noise(working.noise)
+            own = own.learned(rounds.residuals(working), rounds.own_columns, trend, is_first=not done)
+            working = replace(working, noise=own.noise)
         return cls(own, shared, kept, rounds.settled(working, own, shared, 2))
 
     def on_part(self, series: Series, structure: Structure, plain: Posterior) -> Self:

@@ -16,13 +16,15 @@ from groupmtl._hierarchy.drift.search import least
 from groupmtl._hierarchy.drift.series import Series
 from groupmtl._support.typing import Floats
 
-# The log of a change's variance over the noise: a few rows in time leave a little drift, and more set it.
-_EXPECTED_CHANGE, _CHANGE_SD = -2.0, 3.0
+# A few rows in time leave a little drift, and more set it. These are the expected logs of each part's change
+# over the noise and of its range in spans, for the tasks and for the shared path. Short series cannot tell a
+# walk from a trend with noise, and the walk is preferred, since its forecasts do not run away.
+_EXPECTED_OWN, _EXPECTED_SHARED = (0.0, 1.0, -2.0, 0.0), (-1.0, 1.0, -1.0, 0.0)
+_SDS = (3.0, 1.5, 3.0, 1.5)
 _CHANGE_BOUNDS = (-14.0, 14.0)
-# The logs of the ranges are expected near that of the span, and lie between a gap's and some spans'. A
-# shorter range would pass for noise, and a longer one for the task's intercept.
-_RANGE_SD, _LONGEST = 1.5, 10.0
-_SIZE_SD, _SIZE_BOUNDS = 2.0, (-6.0, 2.0)  # of the log factors on the deviations of the model without drift
+_LONGEST = 10.0  # range, in spans. A longer one would pass for an intercept, and one below a gap for noise.
+# Likewise the log factors on the deviations of the model without drift, whose slopes in time stood in for it.
+_EXPECTED_SIZES, _SIZE_SD, _SIZE_BOUNDS = (0.0, -2.0, 0.0), 2.0, (-6.0, 2.0)
 _NOISE_BOUNDS = (-12.0, 3.0)
 _FREEDOM_BOUNDS = (1.0, 8.0)  # logs, of the inverse gamma from which the tasks' noises come
 # The tasks' process is learned from a sample whose rows times squared columns are about this many.
@@ -67,9 +69,8 @@ class Clock:
         return [np.array([-1.0, 0.0, -2.0, 0.0]), np.array([-1.0, self.bounds[3][0] * 0.8, -1.0, -1.0])]
 
 
-def _penalty(point: Floats, log_unit: float) -> float:
-    changes = (point[[0, 2]] - log_unit - _EXPECTED_CHANGE) / _CHANGE_SD
-    return float(changes @ changes + np.square(point[[1, 3]] / _RANGE_SD).sum()) / 2
+def _penalty(point: Floats, expected: tuple[float, ...], log_unit: float = 0.0) -> float:
+    return float(np.square((point[:4] - [log_unit, 0, log_unit, 0] - expected) / _SDS).sum()) / 2
 
 
 def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, start: Floats | None) -> Floats:
@@ -83,7 +84,7 @@ def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, start: 
         covariance[np.diag_indices_from(covariance)] += 1 + 1e-13 * np.trace(covariance)
         root = np.linalg.cholesky(covariance)
         whitened = linalg.solve_triangular(root, target, lower=True, check_finite=False)
-        return np.log(np.diag(root)) + np.square(whitened) / 2, _penalty(point, 0.0)
+        return np.log(np.diag(root)) + np.square(whitened) / 2, _penalty(point, _EXPECTED_SHARED)
 
     return least(loss, clock.starts if start is None else [start], clock.bounds)
 
@@ -102,39 +103,37 @@ class OwnDrift:
     kinds: np.ndarray  # of each deviation
     learns_noise: bool
     learns_task_noise: bool
-    point: Floats | None = None
+    point: Floats
+
+    START = (0.0, 3.0, 0.0, 0.0, 0.0)  # of all that follows the process
 
     @property
     def noise(self) -> float:
-        assert self.point is not None
         return self.unit * float(np.exp(self.point[4]))
 
     @property
     def process(self) -> Process:
         """For a noise of 1."""
-        assert self.point is not None
         return self.clock.process(self.point, float(np.exp(-self.point[4])))
 
     @property
     def relative_root(self) -> Floats:
         """Likewise."""
-        assert self.point is not None
         return np.exp(self.point[6 + self.kinds])[:, None] * self.root / np.sqrt(self.noise)
 
     def at_noise(self, noise: float) -> Self:
-        assert self.point is not None
         return replace(
             self, point=np.concatenate([self.point[:4], [np.log(noise / self.unit)], self.point[5:]])
         )
 
-    def learned(self, series: Series, own: Floats, trend: Floats) -> Self:
+    def learned(self, series: Series, own: Floats, trend: Floats, *, is_first: bool) -> Self:
         """From Gaussian rows whose targets lack the shared part. `own` are the columns that vary by task. The
         population's coefficients on `trend` are integrated out, as few tasks leave them uncertain."""
         rows, n_tasks = series.rows, series.rows.sizes[0]
         size = max(_FEWEST_TASKS, int(n_tasks * _MOST_WORK / (len(own) * (3 + own.shape[1]) ** 2)))
         kept = np.flatnonzero((np.random.default_rng(0).permutation(n_tasks) < size)[rows.codes[0]])
         series, own, others = series.take(kept), own[kept], np.column_stack([trend, rows.target])[kept]
-        weights = 1 / self.noises(series, own) if self.point is not None else np.ones(n_tasks) / self.unit
+        weights = 1 / self.noises(series, own)
         counts, is_present = series.rows.counts, series.rows.counts > 0
         counts, weights = counts[is_present], weights[is_present] / np.median(weights[is_present])
 
@@ -154,19 +153,18 @@ class OwnDrift:
             else:
                 terms += squares / noise
             rest = np.linalg.slogdet(information / noise)[1] + combination[:-1] @ combination[:-1]
-            rest += np.square(point[6:] / _SIZE_SD).sum()
-            return terms / 2, float(rest) / 2 + _penalty(point, point[4])
+            rest += np.square((point[6:] - _EXPECTED_SIZES) / _SIZE_SD).sum()
+            return terms / 2, float(rest) / 2 + _penalty(point, _EXPECTED_OWN, point[4])
 
         held = (0.0, 0.0)
         bounds = [*self.clock.bounds, _NOISE_BOUNDS if self.learns_noise else held]
         bounds += [_FREEDOM_BOUNDS if self.learns_task_noise else held]
         bounds += [_SIZE_BOUNDS if kind in self.kinds else held for kind in range(3)]
-        starts = [np.append(each, [-0.5, 3.0, 0.0, 0.0, 0.0]) for each in self.clock.starts]
-        return replace(self, point=least(loss, starts if self.point is None else [self.point], bounds))
+        starts = [np.append(each, self.point[4:]) for each in self.clock.starts]
+        return replace(self, point=least(loss, starts if is_first else [self.point], bounds))
 
     def noises(self, series: Series, own: Floats) -> Floats:
         """Each task's, given such rows."""
-        assert self.point is not None
         if not self.learns_task_noise:
             return np.full(series.rows.sizes[0], self.noise)
         panel, freedom = series.panel(self.process), np.exp(self.point[5])
