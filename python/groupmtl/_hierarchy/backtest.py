@@ -21,11 +21,10 @@ from groupmtl._support.typing import Floats
 _TOLERANCE, _MOST_STEPS = 0.3, 100
 _FEWEST_ROWS = 10  # from which a variance is known to within about a half
 _MOST_TASKS, _ENOUGH_ROWS = 500, 20_000  # larger data are sampled
-# A squared error counts up to this many variances, and then has this mean if it is normal.
-_CLIP, _CLIPPED_MEAN = 9.0, 0.995
-_LARGEST = 1e4
-# All tasks share one past, whose surprise is a single draw. Its logarithm is believed to this share.
-_TRUST = 0.8
+# An error counts up to this many standard deviations, and then has this mean square if it is normal.
+_CLIP, _CLIPPED_SQUARE = 3.0, 0.995
+_LARGEST = 9.0  # of the factor's logarithm
+_PRIOR_SD = 1.0  # of that logarithm
 
 
 def widening(data: RowData, schema: Schema, options: Options) -> float:
@@ -41,24 +40,32 @@ def widening(data: RowData, schema: Schema, options: Options) -> float:
     if counts.sum() < _FEWEST_ROWS or not np.ptp(train.times):
         return 1.0
     model = Hierarchy.learn(train, schema, options, SolveLimits(_TOLERANCE, _MOST_STEPS)).model(train, schema)
-    squares, doubt, noise = _errors(model, schema, test, options.weight_kind)
+    errors, doubt, noise = _errors(model, schema, test, options.weight_kind)
     shares = next(term for term in model.terms if isinstance(term, Damping)).ahead(test.task, test.times)
 
-    def excess(log_factor: float) -> float:
-        """Of the standardised squares over their expectation, less its standard error between tasks."""
-        variances = np.maximum(noise + doubt * (1 + np.expm1(log_factor) * shares), np.finfo(float).tiny)
-        gaps = counts * (np.minimum(squares, _CLIP * variances) / variances - _CLIPPED_MEAN)
-        by_task = np.bincount(test.task, gaps - counts * gaps.sum() / counts.sum())
-        return float(gaps.sum() - np.linalg.norm(by_task) / 2)
+    def variances(log_factor: float) -> Floats:
+        return np.maximum(noise + doubt * (1 + np.expm1(log_factor) * shares), np.finfo(float).tiny)
 
-    largest = np.log(_LARGEST)
+    def standardised(log_factor: float) -> Floats:
+        deviations = np.sqrt(variances(log_factor))
+        return np.clip(errors, -_CLIP * deviations, _CLIP * deviations) / deviations
+
+    def excess(log_factor: float) -> float:
+        return float(np.average(np.square(standardised(log_factor)), weights=counts)) - _CLIPPED_SQUARE
+
     if excess(0.0) <= 0:
         return 1.0
-    return float(np.exp(_TRUST * (largest if excess(largest) > 0 else brentq(excess, 0.0, largest))))
+    found = _LARGEST if excess(_LARGEST) > 0 else brentq(excess, 0.0, _LARGEST)
+    # What all errors have in common is one draw, and the rest one for each task. A mean of n squares has a
+    # logarithm of variance 2 / n, and only the doubt's share of it tells of the factor.
+    common = np.average(standardised(found), weights=counts) ** 2 / (excess(found) + _CLIPPED_SQUARE)
+    error = 2 * (common**2 + (1 - common) ** 2 / len(np.unique(test.task)))
+    share = np.average(np.exp(found) * shares * doubt / variances(found), weights=counts)
+    return float(np.exp(found * share**2 / (share**2 + error / _PRIOR_SD**2)))
 
 
 def _errors(model: Model, schema: Schema, test: RowData, weight_kind: str) -> tuple[Floats, Floats, Floats]:
-    """The squared errors of y, and the parts of their variances that are doubt and noise."""
+    """The errors of y, and the parts of their variances that are doubt and noise."""
     terms, family = tuple(term for term in model.terms if not isinstance(term, Exposure)), model.family
     fitted = Fitted(replace(schema, wide=False), replace(model, terms=terms))
     observed = Observations(
@@ -66,9 +73,9 @@ def _errors(model: Model, schema: Schema, test: RowData, weight_kind: str) -> tu
     )
     margins = fitted.margins(observed) + (0.0 if test.offset is None else test.offset)
     doubt, means = fitted.variances(observed, with_noise=False), family.mean(margins)
-    squares = np.square(test.target + test.target_origin - means)
+    errors = test.target + test.target_origin - means
     if family.has_counts:
-        return squares, np.square(means) * doubt, family.variance(margins)
+        return errors, np.square(means) * doubt, family.variance(margins)
     assert model.noise is not None
     noise = np.ones(len(doubt)) if weight_kind == "inverse_variance" else model.noise.variances[test.task]
-    return squares, doubt, noise if weight_kind == "frequency" or test.weight is None else noise / test.weight
+    return errors, doubt, noise if weight_kind == "frequency" or test.weight is None else noise / test.weight

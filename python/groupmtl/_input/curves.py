@@ -31,6 +31,7 @@ class Spline:
     knots: Floats  # the two ends are repeated, once more than the degree
     coefficients: Floats  # (B-splines, functions)
     slopes: Floats  # (2, functions): of the straight lines that continue them, below and above the range
+    reach: float = 0.0  # how far a trend in time goes on, as in _fitted/damping.py
 
     @property
     def degree(self) -> int:
@@ -46,8 +47,12 @@ class Spline:
         )
 
     def within(self, x: Floats) -> Floats:
-        """(rows, functions), constant past the range."""
-        return BSpline(self.knots, self.coefficients, self.degree)(np.clip(x, self.knots[0], self.knots[-1]))
+        """(rows, functions), constant past the range and its reach."""
+        inside = np.clip(x, self.knots[0], self.knots[-1])
+        values = BSpline(self.knots, self.coefficients, self.degree)(inside)
+        if self.reach:
+            values += self.beyond(inside + self.reach * np.tanh((x - inside) / self.reach))
+        return values
 
     def beyond(self, x: Floats) -> Floats:
         """What the straight lines add to that."""

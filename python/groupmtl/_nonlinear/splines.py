@@ -1,6 +1,6 @@
 """The functions of one column from which its curve and its interactions are made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.interpolate import BSpline
@@ -51,6 +51,9 @@ def column_functions(data: RowData, schema: Schema, weight: Floats, most: int) -
         xs = [feature_values(data.features.matrix, feature)[data.rows] for feature in own.tolist()]
         if len(own) == 1:
             spline, spectrum = _of_number(int(own[0]), xs[0], shares, max(size, 4))
+            if spline.feature == schema.time_feature:  # an interaction's trend goes on, and its bends stop
+                slopes = spline.slopes * (np.arange(spline.slopes.shape[1]) == 0)
+                spline = replace(spline, slopes=slopes, reach=float(np.ptp(xs[0])))
             splines = [spline]
         else:
             splines = [_of_level(int(feature), shares @ x) for feature, x in zip(own, xs, strict=True)]

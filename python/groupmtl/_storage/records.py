@@ -251,6 +251,7 @@ _NONLINEAR = {
             "knots": array("knots", finite=True),
             "coefficients": array("splines, functions", finite=True),
             "slopes": array("ends, functions", finite=True),
+            "reach": number,
         },
         {"is no spline": lambda s: s.is_valid},
     ),
