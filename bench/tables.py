@@ -17,6 +17,8 @@ def ours(name: str, table: Table) -> Figures:
     roles = {"task_column": table.task}
     if table.factors:
         roles["factors"] = table.factors
+    if table.time:
+        roles["time_column"] = table.time
     if table.family == "count":
         roles |= {"family": "negative_binomial", "exposure_column": table.exposure}
     classify = table.family == "binary"

@@ -81,7 +81,8 @@ def assert_is_kriging(model, kriging, X, y, weight=1.0):
     damped = damping.margins(fitted._cells(observed))[0]
     means, variances, evidence = kriging.solve(X, y, new, weight)
     assert_allclose(model.predict(new) - damped, means, atol=2e-4)
-    assert_allclose(fitted.variances(observed, with_noise=False) - damped**2, variances, rtol=2e-3)
+    doubt = fitted.variances(observed, with_noise=False) / damping.inflation(fitted._cells(observed))
+    assert_allclose(doubt - damped**2, variances, rtol=2e-3)
     return evidence
 
 

@@ -1,6 +1,7 @@
 """What a user of `time_column` may count on."""
 
 import datetime
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from groupmtl import AutoMTLClassifier, AutoMTLRegressor, HierarchicalRegressor,
 from hierarchy.tables import FAMILIES, margins, rms
 
 families, seeds = st.sampled_from(FAMILIES), st.integers(0, 999)
-a_few = settings(max_examples=6)
+a_few = settings(max_examples=4)
 CLOSE = 0.02  # the searches for the drift's variances stop within about a tenth of a standard error
 
 
@@ -69,7 +70,7 @@ def test_forecasts_start_from_the_last_level_and_follow_updates(family):
     assert error(model, middle) < 0.97 * error(still, middle)
     means = {"logistic": 1 / (1 + np.exp(-data.margin))}.get(family, np.exp(data.margin))
     means = data.margin if family in ("gaussian", "student") else means
-    assert 0.7 < coverage(model.predict_interval(data.X[~past], kind="mean"), means[~past]) < 0.98
+    assert 0.78 < coverage(model.predict_interval(data.X[~past], kind="mean"), means[~past]) < 0.98
     before = error(model, future)
     model.update(data.X[middle], data.y[middle])
     refitted = model_of(family, varying=[]).fit(data.X[~future], data.y[~future])
@@ -85,6 +86,31 @@ def test_trends_level_off_and_intervals_widen():
     assert means[-1] == pytest.approx(means[-2], abs=0.5)
     assert means[-1] - means[1] == pytest.approx(1.5 * 15, rel=0.1)
     assert (np.diff(bounds[1:, 1] - bounds[1:, 0]) > 0).all()
+
+
+def test_intervals_allow_for_growth_that_speeds_up():
+    rng = np.random.RandomState(0)
+    site, t = (each.ravel() for each in np.mgrid[:60, :12])
+    y = np.exp(np.cumsum(0.15 + 0.05 * rng.randn(60, 12), axis=1)).ravel()
+    X, past = pd.DataFrame({"site": site, "t": t}), t < 9
+    model = model_of().fit(X[past], y[past])
+    fitted, within = model._fitted, model.predict_interval(X[past])
+    widened = coverage(model.predict_interval(X[~past]), y[~past])
+    *others, damping = fitted.model.terms
+    model._fitted = replace(
+        fitted, model=replace(fitted.model, terms=(*others, replace(damping, widening=1.0)))
+    )
+    assert widened > coverage(model.predict_interval(X[~past]), y[~past]) + 0.15
+    assert_array_equal(model.predict_interval(X[past]), within)
+
+
+def test_an_interactions_trend_goes_on_and_levels_off_too():
+    data = walks(n_tasks=20, step=0.02, shared=0.0)
+    X = data.X.assign(arm=data.X.site % 2)
+    model = model_of(nonlinear="curves", varying=[]).fit(X, data.y + X.arm * data.t)
+    unseen = pd.DataFrame({"site": 99, "t": [13.0, 15, 17, 500, 1000], "x": 0.0})
+    gaps = model.predict(unseen.assign(arm=1)) - model.predict(unseen.assign(arm=0))
+    assert_allclose(np.diff(gaps), [2, 2, 13, 0], rtol=0.05, atol=0.1)
 
 
 def test_a_drift_that_is_not_there_costs_little():

@@ -41,26 +41,29 @@ def widening(data: RowData, schema: Schema, options: Options) -> float:
         return 1.0
     model = Hierarchy.learn(train, schema, options, SolveLimits(_TOLERANCE, _MOST_STEPS)).model(train, schema)
     errors, doubt, noise = _errors(model, schema, test, options.weight_kind)
-    shares = next(term for term in model.terms if isinstance(term, Damping)).ahead(test.task, test.times)
+    ahead = next(term for term in model.terms if isinstance(term, Damping)).ahead(test.task, test.times)
 
-    def variances(log_factor: float) -> Floats:
-        return np.maximum(noise + doubt * (1 + np.expm1(log_factor) * shares), np.finfo(float).tiny)
+    def standardised(log_factor: float) -> tuple[Floats, Floats]:
+        """The errors, and the share of each one's variance that the factor moves."""
+        variances = np.maximum(noise + doubt * (1 + np.expm1(log_factor) * ahead), np.finfo(float).tiny)
+        deviations = np.sqrt(variances)
+        clipped = np.clip(errors, -_CLIP * deviations, _CLIP * deviations)
+        return clipped / deviations, np.exp(log_factor) * ahead * doubt / variances
 
-    def standardised(log_factor: float) -> Floats:
-        deviations = np.sqrt(variances(log_factor))
-        return np.clip(errors, -_CLIP * deviations, _CLIP * deviations) / deviations
+    def slope(log_factor: float) -> float:
+        """Of the errors' log likelihood."""
+        z, shares = standardised(log_factor)
+        return float(counts @ (shares * (np.square(z) - _CLIPPED_SQUARE)))
 
-    def excess(log_factor: float) -> float:
-        return float(np.average(np.square(standardised(log_factor)), weights=counts)) - _CLIPPED_SQUARE
-
-    if excess(0.0) <= 0:
+    if slope(0.0) <= 0:
         return 1.0
-    found = _LARGEST if excess(_LARGEST) > 0 else brentq(excess, 0.0, _LARGEST)
+    found = _LARGEST if slope(_LARGEST) > 0 else brentq(slope, 0.0, _LARGEST)
     # What all errors have in common is one draw, and the rest one for each task. A mean of n squares has a
     # logarithm of variance 2 / n, and only the doubt's share of it tells of the factor.
-    common = np.average(standardised(found), weights=counts) ** 2 / (excess(found) + _CLIPPED_SQUARE)
+    z, shares = standardised(found)
+    mean, square, share = np.average([z, np.square(z), shares], axis=1, weights=counts)
+    common = mean**2 / square
     error = 2 * (common**2 + (1 - common) ** 2 / len(np.unique(test.task)))
-    share = np.average(np.exp(found) * shares * doubt / variances(found), weights=counts)
     return float(np.exp(found * share**2 / (share**2 + error / _PRIOR_SD**2)))
 
 

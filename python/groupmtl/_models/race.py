@@ -10,7 +10,7 @@ import numpy as np
 from groupmtl._data import RowData
 from groupmtl._estimator.base import Estimator
 from groupmtl._estimator.penalized import Penalized
-from groupmtl._fitted import MixedTasks, Model
+from groupmtl._fitted import Drift, MixedTasks, Model
 from groupmtl._models.candidates import CANDIDATES, TOO_LARGE, Sizes, complexity
 from groupmtl._models.contest import Contest, Entry, OnFold
 from groupmtl._models.hierarchical import Hierarchical
@@ -203,7 +203,10 @@ def _nothing_to_find(contest: Contest, entries: list[Entry]) -> str | None:
     if [each.estimator._name for each in entries] != ["Hierarchical", "Independent"]:
         return None
     mixed, alone = entries
-    return None if contest.gain(alone.folds, mixed.folds) > 0 else _no_room(contest, mixed.member)
+    # On top of the hierarchical model's drift no task is alone, and a lead on forward folds is mostly luck.
+    has_drift = any(isinstance(term, Drift) for term in mixed.member.terms)
+    is_behind = not has_drift and contest.gain(alone.folds, mixed.folds) > 0
+    return None if is_behind else _no_room(contest, mixed.member)
 
 
 def _no_room(contest: Contest, model: Model) -> str | None:

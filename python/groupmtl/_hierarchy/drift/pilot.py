@@ -73,19 +73,21 @@ class Pilot:
         knots = choose_knots(series.times, int(np.count_nonzero(rows.counts)))
         if len(knots):
             clock = Clock(float(np.ptp(knots)), float(np.median(np.diff(knots))))
-        shared, point = SharedDrift(clock.process(clock.starts[0], own.unit), knots), None
+        shared, point = SharedDrift(clock.process(clock.starts[0], own.unit), knots), clock.starts[0]
         trend, bounds = rows.features[:, [feature, -1]], Likelihood(rows)
+        # Other modes are looked for in the second round, once each drift is about clear of the other.
         for done in range(_ROUNDS if rounds.has_sites else _ROUNDS_OF_VARIANCES):
             system = rounds.system(working, own, shared)
             if len(knots):
                 # The tasks' own changes say what size to expect of the shared one.
                 process = own.process
                 unit = own.noise * (1 + process.variance - float(process.covariances(np.array(clock.span))))
-                point = learn_shared(clock, knots, system.likelihood_of_knots(), unit, point)
+                starts = [point, *clock.starts[1:]] if done == 1 else [point]
+                point = learn_shared(clock, knots, system.likelihood_of_knots(), unit, starts)
                 shared = SharedDrift(clock.process(point, unit), knots)
             working = rounds.solved(system, working, own, shared, bounds)
             own = own if rows.family.is_quadratic else own.at_noise(working.noise)
-            own = own.learned(rounds.residuals(working), rounds.own_columns, trend, is_first=not done)
+            own = own.learned(rounds.residuals(working), rounds.own_columns, trend, explores=done == 1)
             working = replace(working, noise=own.noise)
         return cls(own, shared, kept, rounds.settled(working, own, shared, 2))
 

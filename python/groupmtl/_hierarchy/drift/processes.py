@@ -65,15 +65,16 @@ class Clock:
 
     @property
     def starts(self) -> list[Floats]:
-        """The evidence often has a mode with a long rough part, and another with a short one."""
-        return [np.array([-1.0, 0.0, -2.0, 0.0]), np.array([-1.0, self.bounds[3][0] * 0.8, -1.0, -1.0])]
+        """The evidence often has a mode where both parts are long, and one where either is short."""
+        short = 0.8 * self.bounds[3][0]
+        return list(np.array([[-1.0, 0.0, -2.0, 0.0], [-1.0, short, -1.0, -1.0], [-1.0, 0.0, -2.0, short]]))
 
 
 def _penalty(point: Floats, expected: tuple[float, ...], log_unit: float = 0.0) -> float:
     return float(np.square((point[:4] - [log_unit, 0, log_unit, 0] - expected) / _SDS).sum()) / 2
 
 
-def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, start: Floats | None) -> Floats:
+def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, starts: list[Floats]) -> Floats:
     """The point of the shared process. `rows` are a likelihood of the path's values at the knots: the last
     column is the others times those, plus a standard normal noise."""
     lags, places = np.unique(np.abs(knots[:, None] - knots), return_inverse=True)
@@ -86,7 +87,7 @@ def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, start: 
         whitened = linalg.solve_triangular(root, target, lower=True, check_finite=False)
         return np.log(np.diag(root)) + np.square(whitened) / 2, _penalty(point, _EXPECTED_SHARED)
 
-    return least(loss, clock.starts if start is None else [start], clock.bounds)
+    return least(loss, starts, clock.bounds)
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class OwnDrift:
             self, point=np.concatenate([self.point[:4], [np.log(noise / self.unit)], self.point[5:]])
         )
 
-    def learned(self, series: Series, own: Floats, trend: Floats, *, is_first: bool) -> Self:
+    def learned(self, series: Series, own: Floats, trend: Floats, *, explores: bool) -> Self:
         """From Gaussian rows whose targets lack the shared part. `own` are the columns that vary by task. The
         population's coefficients on `trend` are integrated out, as few tasks leave them uncertain."""
         rows, n_tasks = series.rows, series.rows.sizes[0]
@@ -160,8 +161,8 @@ class OwnDrift:
         bounds = [*self.clock.bounds, _NOISE_BOUNDS if self.learns_noise else held]
         bounds += [_FREEDOM_BOUNDS if self.learns_task_noise else held]
         bounds += [_SIZE_BOUNDS if kind in self.kinds else held for kind in range(3)]
-        starts = [np.append(each, self.point[4:]) for each in self.clock.starts]
-        return replace(self, point=least(loss, starts if is_first else [self.point], bounds))
+        starts = [np.append(each, self.point[4:]) for each in self.clock.starts[1:] if explores]
+        return replace(self, point=least(loss, [self.point, *starts], bounds))
 
     def noises(self, series: Series, own: Floats) -> Floats:
         """Each task's, given such rows."""
