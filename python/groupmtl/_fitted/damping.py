@@ -28,22 +28,25 @@ class Damping(Term):
     # For the tasks and then each factor, (levels + 1, 2): each level's first and last time, infinite if it
     # has no row. The last row has those of the population.
     spans: tuple[Floats, ...]
-    widening: float = 1.0  # the factor on the doubt of a forecast; see _hierarchy/backtest.py
+    lengths: Floats  # the usual span of each one's levels
+    widening: float  # the factor on the doubt of a forecast; see _hierarchy/backtest.py
+
+    @classmethod
+    def without_rows(cls, feature: int, n_factors: int, widening: float) -> Self:
+        return cls(feature, (np.array([[np.inf, -np.inf]]),) * n_factors, np.zeros(n_factors), widening)
 
     def with_rows(self, codes: Sequence[Ints], sizes: Sequence[int], times: Floats, keeps_old: bool) -> Self:
-        """With `keeps_old`, the population and the levels that have rows keep their spans."""
-        spans = []
+        """With `keeps_old`, nothing changes for the population and the levels that have rows."""
+        spans, lengths = [], []
         for old, levels, size in zip(self.spans, codes, sizes, strict=True):
             old = np.insert(old, [-1] * (size + 1 - len(old)), [np.inf, -np.inf], axis=0)
             new, rows = old.copy(), np.append(levels, np.full(len(levels), size))
             np.minimum.at(new[:, 0], rows, np.tile(times, 2))
             np.maximum.at(new[:, 1], rows, np.tile(times, 2))
             spans.append(np.where(keeps_old & np.isfinite(old), old, new))
-        return replace(self, spans=tuple(spans))
-
-    @classmethod
-    def without_rows(cls, feature: int, n_factors: int, widening: float) -> Self:
-        return cls(feature, (np.array([[np.inf, -np.inf]]),) * n_factors, widening)
+            own = np.diff(new[:-1][np.isfinite(new[:-1, 0])])
+            lengths.append(own.mean() if own.any() else new[-1, 1] - new[-1, 0])
+        return replace(self, spans=tuple(spans), lengths=self.lengths if keeps_old else np.array(lengths))
 
     def fits(self, schema: Schema) -> bool:
         sizes = [len(schema.tasks), *(len(each.levels) for each in schema.factors)]
@@ -63,11 +66,12 @@ class Damping(Term):
         by_factor |= {
             each.factor: each.slopes(self.feature) for each in terms if isinstance(each, FactorEffects)
         }
-        margins = np.multiply.outer(slopes[:, -1], _lost_time(self.spans[0][-1:], np.array(0), times, 1.0))
+        first, last = self.spans[0][-1]
+        margins = np.multiply.outer(slopes[:, -1], _lost(times - np.clip(times, first, last), last - first))
         for factor, own in by_factor.items():
-            spans = self.spans[factor]
-            level = np.minimum(levels[factor], len(spans) - 1)
-            margins = margins + own[:, level] * _lost_time(spans, level, times, _OWN_REACH)
+            level = np.minimum(levels[factor], len(self.spans[factor]) - 1)
+            lost = _lost(self._beyond(factor, level, times), _OWN_REACH * self.lengths[factor])
+            margins = margins + own[:, level] * lost
         return -margins
 
     def doubt(self, cells: Cells) -> Doubt:
@@ -75,22 +79,17 @@ class Damping(Term):
 
     def ahead(self, task: Ints, times: Floats) -> Floats:
         """How much of the widening holds: none within a task's span, and all from some way outside it."""
-        beyond, span = _beyond(self.spans[0], task, times)
-        return np.minimum(np.abs(beyond) / (_FULLY_AHEAD * span), 1.0) if span else np.zeros_like(beyond)
+        distance, full = np.abs(self._beyond(0, task, times)), _FULLY_AHEAD * self.lengths[0]
+        return np.minimum(distance, full) / (full or 1.0)
 
     def inflation(self, cells: Cells) -> Floats:
         return 1 + (self.widening - 1) * self.ahead(cells.task, cells.times)
 
-
-def _beyond(spans: Floats, level: Ints, times: Floats) -> tuple[Floats, float]:
-    """How far the times lie outside their levels' spans, and the usual span."""
-    lengths = np.diff(spans[:-1][np.isfinite(spans[:-1, 0])])
-    spans = np.where(np.isfinite(spans), spans, spans[-1])
-    span = float(lengths.mean() if lengths.any() else spans[-1, 1] - spans[-1, 0])
-    return times - np.clip(times, spans[level, 0], spans[level, 1]), span
+    def _beyond(self, factor: int, level: Ints, times: Floats) -> Floats:
+        """How far the times lie outside their levels' spans. A level without rows has the population's."""
+        spans = np.where(np.isfinite(self.spans[factor]), self.spans[factor], self.spans[factor][-1])
+        return times - np.clip(times, spans[level, 0], spans[level, 1])
 
 
-def _lost_time(spans: Floats, level: Ints, times: Floats, share: float) -> Floats:
-    beyond, span = _beyond(spans, level, times)
-    reach = share * span
-    return beyond - reach * np.tanh(beyond / reach) if reach else beyond
+def _lost(distance: Floats, reach: float) -> Floats:
+    return distance - reach * np.tanh(distance / reach) if reach else distance

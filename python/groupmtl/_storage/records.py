@@ -181,7 +181,8 @@ _DRIFT = {
         Damping,
         {
             "feature": integer,
-            "spans": sequence(lambda value, place: array(f"n{place.path}+1, ends")(value, place), kind=tuple),
+            "spans": sequence(lambda value, place: array(f"n{place.path}+1, ends")(value, place), "n", tuple),
+            "lengths": array("n", finite=True),
             "widening": number,
         },
         {"has a widening below 1": lambda d: d.widening >= 1},

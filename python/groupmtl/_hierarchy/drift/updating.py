@@ -59,6 +59,11 @@ def absorb_in_time(old: Posterior, series: Series, keeps_old: bool) -> Posterior
             working = working.with_effects(margins.means, noises, free if keeps_old else priors)
     cutting = working.cutting
     if keeps_old:
+        # The old tasks come first, and must keep their last digits.
+        found.residuals[: len(paths.times)], found.features[: len(paths.times)] = (
+            paths.residuals,
+            paths.features,
+        )
         cutting = {
             at: replace(
                 each,
