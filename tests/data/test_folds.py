@@ -47,3 +47,9 @@ def test_a_tasks_training_rows_do_not_foretell_its_held_out_classes():
     model = GroupTraceNormClassifier(random_state=0).fit(X, y, task=task)
     assert -model.cv_results_["mean_test_score"].max() > 0.69
     assert model.best_params_["intercept_penalty"] >= 10
+
+
+def test_classes_that_a_design_balanced_stay_balanced():
+    task, label = np.arange(120) // 6, np.arange(120) % 2
+    folds = assign_blindly(task, 3, np.random.RandomState(0), label)
+    assert (np.bincount(6 * task + 2 * folds + label) == 1).all()

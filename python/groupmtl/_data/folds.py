@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import chdtr
 
 from groupmtl._support.typing import Floats, Ints
 
 Rng = np.random.RandomState | np.random.Generator
 Assign = Callable[..., Ints]  # `assign_folds` or `assign_blindly`
+_CHANCE = 1e-3  # of taking tasks that are merely alike for a design
 
 
 def stable_order(key: Ints) -> Ints:
@@ -55,8 +57,10 @@ def assign_blindly(task: Ints, n_folds: int, rng: Rng, label: Ints | None) -> In
     """`assign_folds` without regard to the classes, but for those that some fold would lack.
 
     Were each task stratified, its training rows' share of a class would foretell that of its test rows, and a
-    search would learn not to shrink the tasks' intercepts.
+    search would learn not to shrink the tasks' intercepts. Where a design fixed the shares, they do foretell.
     """
+    if label is not None and _is_balanced_by_design(task, label):
+        return assign_folds(task, n_folds, rng, label)
     folds = assign_folds(task, n_folds, rng)
     if label is None:
         return folds
@@ -64,6 +68,20 @@ def assign_blindly(task: Ints, n_folds: int, rng: Rng, label: Ints | None) -> In
     has[label, folds] = True
     is_scarce = (has[:, :-1].sum(axis=1) < n_folds)[label]
     return assign_folds(task, n_folds, rng, (label + 1) * is_scarce) if is_scarce.any() else folds
+
+
+def _is_balanced_by_design(task: Ints, label: Ints) -> bool:
+    """Whether the tasks' shares of the classes are more alike than chance allows, by Pearson's statistic."""
+    table = np.bincount(
+        cells(task, label), minlength=(int(task.max(initial=0)) + 1) * (int(label.max(initial=0)) + 1)
+    )
+    table = table.reshape(task.max(initial=0) + 1, -1)
+    table = table[table.any(axis=1)][:, table.any(axis=0)]
+    if min(table.shape) < 2:
+        return False
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum())
+    freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
+    return bool(chdtr(freedom, (np.square(table - expected) / expected).sum()) < _CHANCE)
 
 
 def assign_matches(
