@@ -44,6 +44,8 @@ _BENEFIT = 2.0
 # A first candidate that tuned nothing gets this much weight or none. Less would gain about a thousandth, and
 # to be sure of it that candidate would have to learn afresh on every fold, at more cost than all the rest.
 _LEAST_UNTUNED = 0.1
+# Nor does it get any with this many times another's loss: it would only shrink that one, and add its noise.
+_FAR_BEHIND = 1.5
 _NEGLIGIBLE_WEIGHT = 1e-6  # the solver's residue, for which add_tasks would have to fit a whole member
 _MOST_MOVES, _LEAST_GAIN = 2000, 1e-12  # in log likelihood; tens of moves are usual
 
@@ -105,7 +107,10 @@ class Blender:
         if len(singles) == 1 or not self.rows.size:
             return singles[np.argmin(complexities)]
         weights = self._stack(singles, np.array(complexities), handicap)
-        if not complexities[0] and 0 < weights[0] < _LEAST_UNTUNED:
+        if complexities[0] or not 0 < weights[0] < 1:
+            return weights @ singles
+        ours, *theirs = (self.losses(single).sum() for single in singles)
+        if weights[0] < _LEAST_UNTUNED or ours + handicap > _FAR_BEHIND * min(theirs):
             return self._stack(singles[1:], np.array(complexities[1:]), 0.0) @ singles[1:]
         return weights @ singles
 
