@@ -36,7 +36,7 @@ def grouped():
 def test_the_coefficients_are_the_weighted_candidates(grouped):
     data, model = grouped
     table = model.candidates_
-    assert [name for name in table["name"] if name != "JointLasso"] == ALL
+    assert list(table["name"]) == ALL
     assert table["weight"].min() >= 0
     assert table["weight"].sum() == pytest.approx(1)
     members = [fit(each.set_params(random_state=0), data) for each in model.best_params_["candidates"]]
@@ -116,8 +116,8 @@ def test_the_blend_is_convex_and_never_far_behind_the_best(seed, errors):
     [
         (1, 5, ALL[:2]),
         (3, 5, [*ALL[:3], "HTEMTL"]),
-        (139, 27, [*ALL[:2], "JointLasso", *ALL[2:]]),
-        (4, 2000, ["Independent", "JointLasso", *ALL[2:]]),
+        (139, 27, [*ALL[:3], "JointLasso", *ALL[3:]]),
+        (4, 2000, [*ALL[1:3], "JointLasso", *ALL[3:]]),
         (300, 500, ["Independent", "JointLasso", "HTEMTL"]),
         (30_000, 20, [*ALL[:2], "JointLasso"]),
     ],

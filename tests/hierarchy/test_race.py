@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, cross_val_score
 import groupmtl as g
 from groupmtl._data import rows
 from groupmtl._models import race
-from hierarchy.samples import fit, mixed
+from hierarchy.samples import fit, mixed, rows_for
 
 
 def targets(coef, n_rows, seed=0):
@@ -31,6 +31,12 @@ def test_a_few_of_many_features_go_to_the_joint_lasso():
     assert weights(model)["JointLasso"] > 0.95
     assert np.square(model.coef_ - coef).sum() < 0.1 * np.square(coef).sum()
     assert "HTEMTL: it selects no features" in model.summary()
+
+
+def test_tasks_with_their_own_rows_select_features_too():
+    coef = np.pad(np.random.default_rng(1).normal(size=(6, 4)), ((0, 0), (0, 146)))
+    model = fit(g.AutoMTLRegressor(cv=3, random_state=0), rows_for(coef, n_rows=30))
+    assert weights(model)["JointLasso"] > 0.5
 
 
 def test_many_targets_of_low_rank_go_to_the_spectral_models():

@@ -66,7 +66,7 @@ class AutoMTL(MixedEstimator):
     Parameters
     ----------
     candidates : "auto" or list of groupmtl estimators
-        "auto" takes Hierarchical, Independent, JointLasso, GroupTraceNorm, BiGMTL and HTEMTL, less those that
+        "auto" takes Hierarchical, Independent, GroupTraceNorm, JointLasso, BiGMTL and HTEMTL, less those that
         the size of the data makes too slow and those that show early that they cannot earn weight. Listed
         estimators are left unchanged, and use this one's `cv`, `scoring`, `fit_intercept` and `random_state`,
         its columns' roles, its family and its kind of weights.

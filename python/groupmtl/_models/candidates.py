@@ -49,6 +49,9 @@ class Sizes:
                 decompositions = len(same_rows(data)) * len(matrix) * side * min(len(matrix), side)
         one_pass = n_rows * row_cost if needs_rows else min(n_rows * row_cost, n_tasks * side**2)
         task_rows = (n_rows if isinstance(data, RowData) else float(data.task_rows.sum())) / n_tasks
+        spectral, is_in_row_space = one_pass + n_tasks * side * min(n_tasks, side), shares_many_features(data)
+        if is_in_row_space:  # a fit of some tens of steps then makes one pass, to turn back to the features
+            spectral = one_pass / 30 + n_tasks * min(side, task_rows) * min(n_tasks, side, task_rows)
         # The prior is learned from a sample of the tasks, in some tens of steps. The rest take a few steps.
         share = min(1, SAMPLE_TASKS / n_tasks + 0.05)
         return cls(
@@ -58,9 +61,9 @@ class Sizes:
             has_outcomes,
             is_sparse,
             needs_rows,
-            shares_many_features(data),
+            is_in_row_space,
             one_pass=n_problems * one_pass,
-            spectral=n_problems * (one_pass + n_tasks * side * min(n_tasks, side)),
+            spectral=n_problems * spectral,
             hierarchical=n_problems * share * side**2 * (n_tasks * side + (n_rows if needs_rows else 0)),
             decompositions=decompositions,
         )
@@ -77,6 +80,7 @@ class Candidate:
     # Why it is not tried, or None where it is. An empty reason is not worth telling.
     obstacle: Callable[[Sizes], str | None] = lambda sizes: None
     params: Params = field(default_factory=dict)
+    plain: Params = field(default_factory=dict)  # these give a form that is cheap to tune, and is tried first
     needs_rows: bool = False  # Gram matrices do not serve it
     races: bool = True  # whether the first folds may drop it
     # Its edge over the hierarchical model lies in slopes that differ by task.
@@ -99,6 +103,15 @@ def _hierarchical_obstacle(sizes: Sizes) -> str | None:
     return _unless(is_large=sizes.hierarchical > most or bool(sizes.objection("Hierarchical")))
 
 
+def _hierarchical_work(sizes: Sizes) -> float:
+    """Of many slopes, few vary or they share their variances, and it takes far fewer steps."""
+    return 1000 * sizes.hierarchical * min(1, 40 / (sizes.n_features + 1)) ** 2
+
+
+def _lasso_work(sizes: Sizes) -> float:
+    return 5000 * sizes.one_pass * min(1, _MANY_FEATURES / (sizes.n_features + 1))
+
+
 def _lasso_obstacle(sizes: Sizes) -> str | None:
     """Its sweeps cover the selected features alone, so among very many it is the cheapest candidate."""
     has_rows_to_spare = sizes.task_rows > 2 * sizes.n_features and not sizes.has_outcomes
@@ -116,9 +129,7 @@ def _unless_grouped(estimator: Any, data: Dataset, tuned: Params) -> str | None:
 # In the order of their turns. Independent is always tried, and with several tasks so is some model that
 # shares.
 CANDIDATES = {
-    "Hierarchical": Candidate(
-        "Hierarchical", lambda sizes: 300 * sizes.hierarchical, _hierarchical_obstacle, races=False
-    ),
+    "Hierarchical": Candidate("Hierarchical", _hierarchical_work, _hierarchical_obstacle, races=False),
     "Independent": Candidate("Independent", lambda sizes: 2000 * sizes.one_pass, races=False),
     "Independent per task": Candidate(
         "Independent",
@@ -130,18 +141,19 @@ CANDIDATES = {
         needs_rows=True,
         needs_slopes=True,
     ),
-    "JointLasso": Candidate(
-        "JointLasso",
-        lambda sizes: 5000 * sizes.one_pass * min(1, _MANY_FEATURES / (1 + sizes.n_features)),
-        _lasso_obstacle,
-        needs_slopes=True,
-    ),
     "GroupTraceNorm": Candidate(
         "GroupTraceNorm",
         lambda sizes: 10_000 * sizes.spectral,
         lambda sizes: _unless(is_few=sizes.n_tasks < 2, is_large=sizes.spectral > 5e6),
         is_spectral=True,
         needs_slopes=True,
+    ),
+    "JointLasso": Candidate(
+        "JointLasso",
+        _lasso_work,
+        _lasso_obstacle,
+        needs_slopes=True,
+        plain={"l1_ratio": 1.0, "own_ratio": 0.0, "relax": 0.0},
     ),
     "BiGMTL": Candidate(
         "BiGMTL",

@@ -28,6 +28,7 @@ _LEAST_DOUBT = 0.01
 # The validation rows that a search needs: to see gains of a thousandth, and to place a mere yardstick.
 _ENOUGH_ROWS, _YARDSTICK_ROWS = 2000, 100
 _CLEAR_GAIN = 0.005  # of the loss: more than two tunings of one model differ by
+_TUNING_GAIN = 0.1  # what a lasso that is behind may gain from its further choices
 _SPARSE_GAIN = 0.2  # more than the refinements of a trace norm make up
 _RELEARNING = "Hierarchical on the folds"
 _LONG_WORK = 3e11  # multiply-adds: about a minute
@@ -143,10 +144,13 @@ class Race:
             if reason := candidate.repeats(estimator, contest.validation.data, tuned):
                 self._dropped[label] = reason
                 return
-        choice = contest.choose(estimator)
-        self._tuned[label] = choice.params
         # One fold of many outcomes has many cells, but too few rows to drop anyone.
         races = candidate.races and not contest.has_outcomes
+        if races and candidate.plain and (reason := self._plainly_behind(label)):
+            self._dropped[label] = reason
+            return
+        choice = contest.choose(estimator)
+        self._tuned[label] = choice.params
         results = contest.judge(estimator, choice.params, slice(contest.n_heat_folds if races else 0))
         if results and (reason := self._lost(results)):
             self._dropped[label] = reason
@@ -157,6 +161,17 @@ class Race:
         if candidate.is_spectral and self._gains[label] < _CLEAR_GAIN and contest.n_heat_folds:
             self._dropped.setdefault(label, "it did not beat Independent, so the slopes show no low rank")
             self._entries.pop(label, None)
+
+    def _plainly_behind(self, label: str) -> str | None:
+        contest, candidate = self._contest, CANDIDATES[label]
+        if not contest.n_heat_folds:
+            return None
+        plain = self._make(candidate.model, candidate.params | candidate.plain)
+        assert isinstance(plain, Penalized)
+        heat = contest.judge(plain, contest.choose(plain).params, slice(contest.n_heat_folds))
+        honest = {name: each.folds for name, each in self._entries.items() if not each.n_flattered}
+        gap, rival = max((-contest.gain(heat, folds), name) for name, folds in honest.items())
+        return f"in its plain form its loss was {gap:.0%} above {rival}'s" if gap > _TUNING_GAIN else None
 
     def _lost(self, heat: list[OnFold]) -> str | None:
         """Why a candidate with these results on the first folds cannot earn weight, if it cannot."""
