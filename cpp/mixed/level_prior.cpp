@@ -9,6 +9,14 @@ namespace {
 // digits.
 constexpr double kLargestExponent = 7;
 
+// Within 0.3% of x up to 4, and below the bound. A hard limit would leave a line search stuck on its edge.
+double bounded(double x) { return x / std::pow(1 + std::pow(x / kLargestExponent, 8), 0.125); }
+
+// The divided difference of `bounded`, given its values u and v at x and y. Its derivative is (u / x)^9.
+double bounded_slope(double x, double y, double u, double v) {
+  return std::abs(x - y) > 1e-6 ? (u - v) / (x - y) : x == 0 ? 1 : std::pow(u / x, 9);
+}
+
 }  // namespace
 
 LevelPrior LevelPrior::scaled(Codes variances, Index correlations, double spread, Vector scales) {
@@ -69,11 +77,11 @@ void LevelPrior::move_to(const Vector& parameters) {
 
 void LevelPrior::move_scaled(const Vector& parameters) {
   axes_.setIdentity(width_, width_);
-  exponents_.setZero(width_);
+  Vector eigenvalues = Vector::Zero(width_);
   if (n_correlations() && parameters.segment(correlations_, n_correlations()).any()) {
-    symmetric_eigen(symmetric(&parameters[correlations_]), exponents_, axes_);
-    exponents_ = exponents_.cwiseMax(-kLargestExponent).cwiseMin(kLargestExponent);
+    symmetric_eigen(symmetric(&parameters[correlations_]), eigenvalues, axes_);
   }
+  exponents_ = eigenvalues.unaryExpr(&bounded);
   const Vector sizes = (exponents_ / 2).array().exp();
   root = axes_ * sizes.asDiagonal();
   units_.resize(width_);
@@ -88,6 +96,8 @@ void LevelPrior::move_scaled(const Vector& parameters) {
   for (Index j = 0; j < width_; ++j) {
     const Eigen::ArrayXd half_gaps = ((exponents_.array() - exponents_[j]).abs() / 2).max(1e-8);
     stretch_.col(j) = half_gaps.sinh() / half_gaps;
+    for (Index i = 0; i < width_; ++i)
+      stretch_(i, j) *= bounded_slope(eigenvalues[i], eigenvalues[j], exponents_[i], exponents_[j]);
     directions.push_back({variances_[j], Vector::Unit(width_, j), covariance.col(j) / 2});
   }
 }

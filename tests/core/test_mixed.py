@@ -103,6 +103,14 @@ def test_the_gradient_is_that_of_the_dense_likelihood(layout, form):
     assert_allclose(design.solve()[1].gradient, expected, atol=1e-5)
 
 
+def test_the_gradient_holds_where_correlations_reach_their_bound():
+    design = Design(*LAYOUTS["one factor"])
+    correlations = design.parameters[design.n_variances :]
+    correlations *= 8 / np.linalg.norm(correlations)
+    expected = differences(lambda x: design.solve(x)[1].log_likelihood, design.parameters, 1e-4)
+    assert_allclose(design.solve()[1].gradient, expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("form", ["scaled", "cholesky"])
 @pytest.mark.parametrize("layout", ["one factor", "crossed"])
 def test_the_information_is_the_average_information(layout, form):

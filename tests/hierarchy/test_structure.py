@@ -44,6 +44,18 @@ def test_groups_get_priors_of_their_own(cls, n_rows, fit_diagonal):
     assert coef_error(model, data) < 0.5 * coef_error(fit_diagonal(data, cls), data)
 
 
+def test_a_costly_search_for_groups_stays_within_the_span_of_the_tasks(monkeypatch):
+    data = make_bigmtl_regression(n_features=16, group_sizes=(30, 30), ranks=(2, 2), random_state=0)
+    errors = []
+    for costly in (np.inf, 1e5):
+        monkeypatch.setattr(task_groups, "_COSTLY", costly)
+        model = HierarchicalRegressor().fit(data.X, data.y, task=data.task)
+        assert len(model._model.task_term.priors[0].shares) == 2
+        errors.append(np.square(model.coef_ - data.coef).mean())
+    assert errors[0] != errors[1]
+    assert errors[1] < 1.15 * errors[0]
+
+
 def test_outlier_tasks_neither_loosen_the_others_nor_are_shrunk(fit_diagonal):
     data = rows_for(1 + normal(40, 6) * np.where(np.arange(40) < 3, 3.0, 0.1)[:, None])
     model, diagonal = fit(HierarchicalRegressor(), data), fit_diagonal(data)

@@ -17,6 +17,7 @@ from groupmtl._hierarchy.task_scales import OwnScales, TaskLikelihoods, clipped_
 from groupmtl._support.numerics import triangular_root
 from groupmtl._support.typing import Floats, Ints
 
+_UNMOVED = 0.01  # a mean squared change of the population's margins, as a share of the least noise
 _LEAST_REST = 1e-12  # of a variance that other sources explain wholly, so that its root has an inverse
 
 
@@ -126,7 +127,7 @@ def _explain_by(
     rows, basis, prior = replace(rows, family=structure.family), structure.basis, structure.task_prior
     features = [rows.features[:, each] for each in structure.columns]
     priors, n_tasks = [given_prior(root) for root in structure.roots], rows.sizes[0]
-    # A new engine starts from a population that unusual tasks have swayed, and so needs a second round.
+    # A new engine starts from a population that unusual tasks may have swayed, which takes a second round.
     n_rounds = 0 if prior.is_plain else 1 + (engine is None)
     if engine is None:
         levels = plan_levels(rows, [len(each) for each in structure.columns], structure.most_flops)
@@ -143,7 +144,7 @@ def _explain_by(
     noise = expected = np.full(n_tasks, structure.noise)
     centres, memberships, scale = np.zeros((n_tasks, 1)), np.ones((n_tasks, 1)), np.ones(n_tasks)
     for _ in range(n_rounds):
-        tasks = TaskLikelihoods.of(engine, centres)
+        tasks, before = TaskLikelihoods.of(engine, centres), engine.native.shared()[0]
         own = OwnPriors.of(
             prior,
             [tasks.weigh(*group, prior.scales) for group in zip(prior.centres, prior.roots, strict=True)],
@@ -158,6 +159,9 @@ def _explain_by(
         engine.set_tasks(noise / structure.noise, np.einsum("ij,ij->i", features[0], centres[rows.codes[0]]))
         priors[0] = given_prior(prior.roots[0], scale) if len(prior.shares) == 1 else given_prior(own.roots)
         engine.infer(priors, basis.precisions, structure.noise, tol)
+        moved = rows.features @ (basis.transform @ (engine.native.shared()[0] - before))
+        if rows.shares @ np.square(moved) < _UNMOVED * noise.min():
+            break
     engine.native.finish()
 
     # The population is the mean of the prior, so the groups' centres average zero.

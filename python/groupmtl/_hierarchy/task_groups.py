@@ -27,6 +27,10 @@ SMALLEST_GROUP = 4
 _SCREENED_TASKS = 300  # enough to show a group of a twentieth of the tasks
 _EM_STEPS = 4
 _REASSIGNMENTS = 3
+_COSTLY = 1e7  # tasks × columns³, from which fitting the groups takes seconds
+_LEAST_INFORMATION = 0.5  # of a mean task about an axis, over the prior's. With less, it has no place there
+_SETTLED = 0.03  # a share of the tasks whose moving would hardly change the groups' priors
+_TASKS_PER_COLUMN = 10  # from which a covariance ends the same wherever it starts
 _HOPELESS = 10.0  # more log evidence than moving a few tasks between groups can gain
 
 
@@ -55,6 +59,20 @@ class _Quadratics:
 
     def take(self, tasks: Ints) -> "_Quadratics":
         return _Quadratics(self.information[tasks], self.linear[tasks])
+
+    @property
+    def are_costly(self) -> bool:
+        return self.information.size * self.linear.shape[1] > _COSTLY
+
+    def within(self, main: Floats, rest: Floats) -> "_Quadratics":
+        """Of a, where u = main a + rest b, and the standard normal b is integrated out."""
+        across = main.T @ self.information @ rest
+        inner = np.eye(rest.shape[1]) + rest.T @ self.information @ rest
+        regression = np.linalg.solve(inner, across.swapaxes(1, 2))
+        return _Quadratics(
+            main.T @ self.information @ main - across @ regression,
+            self.linear @ main - np.einsum("tr,trm->tm", self.linear @ rest, regression),
+        )
 
     def under(self, centre: Floats, root: Floats) -> tuple[Floats, Floats, Floats]:
         """Each task's log evidence and posterior mean, and the sum of the posterior covariances."""
@@ -95,15 +113,41 @@ def find_groups(tasks: TaskLikelihoods, whole: Variances, limits: SolveLimits) -
     """None unless it is worthwhile."""
     information, _, fitted, pull, _ = tasks.summaries
     quadratics = _Quadratics(information, pull + (information @ fitted[..., None])[..., 0])
-    root = whole.solved.roots[0]
-    labels = _propose(quadratics, tasks.counts, root, float(whole.solved.determined[0].sum()) / len(fitted))
+    root, own_coefficients = whole.solved.roots[0], float(whole.solved.determined[0].sum()) / len(fitted)
+    axes, sizes, _ = np.linalg.svd(root)
+    axes = axes * sizes
+    is_main = np.einsum("ij,ij->j", axes, information.mean(axis=0) @ axes) > _LEAST_INFORMATION
+    if not (quadratics.are_costly and whole.is_correlated and 1 < is_main.sum() < 0.75 * len(root)):
+        return _search(quadratics, tasks.counts, root, own_coefficients, limits, whole)
+
+    # Groups lie within the span of the whole, so the costly search can stay there.
+    main, rest = axes[:, is_main], axes[:, ~is_main]
+    found = _search(
+        quadratics.within(main, rest), tasks.counts, np.eye(main.shape[1]), own_coefficients, limits
+    )
+    if found is None:
+        return None
+    roots = np.array([triangular_root(np.hstack([main @ each, rest])) for each in found.roots])
+    return replace(found, centres=found.centres @ main.T, roots=roots)
+
+
+def _search(
+    quadratics: _Quadratics,
+    counts: Floats,
+    root: Floats,
+    own_coefficients: float,
+    limits: SolveLimits,
+    whole: Variances | None = None,
+) -> Grouping | None:
+    """`root` is that of one prior for all the tasks, and `whole` its fit."""
+    labels = _propose(quadratics, counts, root, own_coefficients)
     if labels is None:
         return None
 
     # The comparison is made where neither side is given the correlations of the whole for nothing.
     rows, (axes, sizes, _) = quadratics.as_rows(), np.linalg.svd(root)
     turned, plain = axes * sizes, np.diag(np.linalg.norm(root, axis=1))
-    unsplit = _fit_groups(rows, np.zeros_like(labels), plain, turned, limits)[0]
+    unsplit = _fit_groups(rows, np.zeros_like(labels), plain, turned, limits, whole)[0]
     best, found = unsplit + WORTHWHILE, None
     for _ in range(_REASSIGNMENTS):
         evidence, groups = _fit_groups(rows, labels, plain, turned, limits)
@@ -112,13 +156,13 @@ def find_groups(tasks: TaskLikelihoods, whole: Variances, limits: SolveLimits) -
         if evidence > best:
             best, found = evidence, (groups, labels)
         moved = quadratics.likeliest(groups)
-        if np.array_equal(moved, labels):
+        if np.mean(moved != labels) <= _SETTLED * (found is not None):
             break
         labels = moved
     if found is None:
         return None
     groups = found[0]
-    if whole.is_correlated:
+    if whole and whole.is_correlated and np.bincount(found[1]).max() < _TASKS_PER_COLUMN * len(root):
         evidence, rivals = _fit_groups(rows, found[1], turned, turned, limits)
         best, groups = (evidence, rivals) if evidence > best else (best, groups)
     shares, centres, roots = map(np.array, zip(*map(astuple, groups), strict=True))
@@ -126,13 +170,13 @@ def find_groups(tasks: TaskLikelihoods, whole: Variances, limits: SolveLimits) -
 
 
 def _fit_groups(
-    rows: Rows, labels: Ints, basis: Floats, axes: Floats, limits: SolveLimits
+    rows: Rows, labels: Ints, basis: Floats, axes: Floats, limits: SolveLimits, like: Variances | None = None
 ) -> tuple[float, list[Group]]:
     """The joint log evidence of the labels and the rows, with each group's prior.
 
     A group's covariance starts out diagonal in `basis`, and the centres scatter along `axes`, as the tasks of
     the whole do. Groups too small for a prior of their own are dissolved by the next assignment; until then
-    the evidence is minus infinity.
+    the evidence is minus infinity. `like` is an earlier fit of the same tasks, as one group.
     """
     q, sizes = len(basis), np.bincount(labels)
     ties = Ties(np.arange(q), np.arange(q), np.zeros(q, dtype=int), np.full(q, -1.0))
@@ -143,7 +187,10 @@ def _fit_groups(
         variances = Variances(engine, Likelihood(own), ties, np.zeros(q), [ties], limits)
         variances.fit()
         variances.fit_deviations()
-        variances.fit_correlations(0)
+        if like is not None and like.is_correlated:
+            variances.adopt_correlations(like)
+        else:
+            variances.fit_correlations(0)
         centre, doubt = engine.native.shared()
         both = np.hstack([basis @ variances.solved.roots[0], axes @ doubt.T])
         share = sizes[label] / sizes[sizes >= SMALLEST_GROUP].sum()
@@ -156,7 +203,8 @@ def _propose(everyone: _Quadratics, counts: Floats, root: Floats, own_coefficien
     """A partition that promises a gain. `own_coefficients` is how many, in effect, a task's rows
     determine."""
     order = np.random.default_rng(0).permutation(len(counts))
-    sample, others = np.sort(order[:_SCREENED_TASKS]), order[_SCREENED_TASKS : 2 * _SCREENED_TASKS]
+    size = min(_SCREENED_TASKS, 2 * len(order) // 3) if everyone.are_costly else _SCREENED_TASKS
+    sample, others = np.sort(order[:size]), order[size : 2 * size]
     tasks = everyone.take(sample)
     baseline, means, covariances = tasks.under(np.zeros(len(root)), root)
 
@@ -187,7 +235,7 @@ def _propose(everyone: _Quadratics, counts: Floats, root: Floats, own_coefficien
     best = int(np.argmax([gain for gain, _ in screened]))
     if screened[best][0] <= 0:
         return None
-    if len(others) >= _SCREENED_TASKS / 3:
+    if len(others) >= size / 3:
         # Fitted priors flatter their own tasks by as much as they wrong others, so their sum is fair.
         gains = [each.gains(screened[best][1], root) for each in (tasks, everyone.take(others))]
         if sum(map(np.mean, gains)) <= 2 * np.hypot(*map(sem, gains)):

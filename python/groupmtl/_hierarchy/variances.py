@@ -28,6 +28,17 @@ _DEVIATION_SPREADS = np.geomspace(0.1, 3.0, 50)
 _REACH = 25.0  # of a log variance below its anchor, which only exact fits meet
 # On a link's scale an sd of 10 already makes every row certain, and quadrature fails beyond it.
 _LARGEST_LINK_VARIANCE = 100.0
+# Once correlations have gained much evidence, this share more decides nothing, and changes no prediction.
+_LEAST_PROGRESS = 0.01
+# Correlations that use up this share of the rows' degrees of freedom could drive a free noise to zero.
+_MOST_SPENT = 0.2
+
+
+def _tolerance(gain: float, q: int) -> float:
+    """For correlations between q columns that gain so much: looser as that grows, up to `ROUGH` in each."""
+    return float(
+        np.clip(np.sqrt(_LEAST_PROGRESS * max(gain, 0.0)) / 2, ROUGH, ROUGH * np.sqrt(q * (q - 1) / 2))
+    )
 
 
 class Variances:
@@ -78,6 +89,7 @@ class Variances:
         )
         self._correlation_spreads = np.zeros(len(factors))
         self._correlation_costs = np.zeros(len(factors))  # in log evidence
+        self._correlation_tolerance = ROUGH
         self.values = np.append(self._anchors, np.zeros(self._correlations[-1] - self._size))
         self.task_scales = NO_SCALES
         self.history: list[float] = []  # of the last solve that moved; each has an objective of its own
@@ -106,6 +118,14 @@ class Variances:
         self.values[: self._size] = [
             known.get(*each) for each in zip(self._labels, self.values, strict=False)
         ]
+
+    def adopt_correlations(self, other: "Variances") -> None:
+        """Fits the tasks' from those of a like fit, which spares the search for their spread."""
+        own, theirs = (slice(*each._correlations[:2]) for each in (self, other))
+        self.values[own] = other.values[theirs]
+        self._correlation_spreads[0] = other._correlation_spreads[0]
+        self._correlation_costs[0] = other._correlation_costs[0]
+        self.fit(other._correlation_tolerance)
 
     def hold(self, parameters: np.ndarray, value: float) -> None:
         for each in (self.values, self._anchors, self._lower, self._upper):
@@ -194,21 +214,29 @@ class Variances:
         fitted = np.square(np.outer(ladder, self.solved.gradient[at])) / growth
         foretold = (fitted - dependence * np.log(growth)).sum(axis=1) / 2
         for spread in ladder[max(foretold.argmax() - 1, 0) :] if foretold.max() > WORTHWHILE / 2 else ():
-            self._solve(held, spread * alone, ROUGH)
+            self._solve(held, spread * alone, _tolerance(best - start or foretold.max(), q))
             volume = dependence * np.log1p(spread**2 * self.solved.correlation_information[factor]).sum()
             cost = (self.values[at] @ self.values[at] / spread**2 + volume) / 2
             if self.solved.log_likelihood - cost < best:
                 break
-            best = self.solved.log_likelihood - cost
+            last, best = best, self.solved.log_likelihood - cost
             if best > start + WORTHWHILE:
                 kept = self.values, self.solved, self.history, spread, cost
+            if best - last < _LEAST_PROGRESS * (best - start):
+                break
         self.values, self.solved, self.history = kept[:3]
         self._correlation_spreads[factor], self._correlation_costs[factor] = kept[3:]
-        if best > start + dependence * q / 2 + WORTHWHILE:
-            self.fit()
+        if best > start + dependence * q / 2 + WORTHWHILE and self._leaves_noise(factor):
+            self._correlation_tolerance = _tolerance(best - start, q)
+            self.fit(self._correlation_tolerance)
         else:
             self._solve(held, 0 * alone, ROUGH, max_iter=0)
         return best - start if best > start + WORTHWHILE else 0.0
+
+    def _leaves_noise(self, factor: int) -> bool:
+        rows, information = self.engine.rows, self.solved.correlation_information[factor]
+        spent = np.sum(1 - 1 / (1 + self._correlation_spreads[factor] ** 2 * information))
+        return not rows.learns_noise or spent < _MOST_SPENT * rows.weight.sum()
 
     def _solve(
         self, hyperprior: Hyperprior, spreads: Floats, tol: float, max_iter: int | None = None
