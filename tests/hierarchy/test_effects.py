@@ -54,6 +54,23 @@ def test_a_cluster_trials_effect_is_unbiased_and_covered_beside_idle_covariates(
     assert np.mean(hits) >= 0.85
 
 
+@pytest.mark.parametrize("of_tasks", [True, False])
+def test_an_effect_that_the_rows_identify_is_not_shrunk_with_many_idle_ones(of_tasks):
+    """A treatment of tasks beside 25 indicators, which are shrunk; or a dose beside 10 covariates."""
+    rng, task = np.random.RandomState(1), np.repeat(np.arange(20), 10)
+    X = np.column_stack([task % 2, rng.rand(200, 25) < 0.5]) if of_tasks else 0.3 * rng.randn(200, 11)
+    y = 0.6 * X[:, 0] + 0.5 * rng.randn(20)[task] + rng.randn(200)
+    learned, classical = (
+        HierarchicalRegressor(varying=[], prior=prior).fit(X, y, task=task)
+        for prior in ("learned", "classical")
+    )
+    ours, theirs = learned.contrast({"x0": 1}), classical.contrast({"x0": 1})
+    assert ours["coef"] == pytest.approx(theirs["coef"], abs=0.3 * theirs["se"])
+    assert ours["se"] == pytest.approx(theirs["se"], rel=0.1)
+    assert ("Shrunk toward zero, being many: x1, x2," in learned.summary()) == of_tasks
+    assert "Shrunk" not in classical.summary()
+
+
 @both_priors
 @pytest.mark.parametrize(("intercept", "spread", "n_rows"), [(-4, 3, 6), (0, 2, 2)])
 def test_logistic_effects_hold_with_few_rows_and_a_wide_spread(intercept, spread, n_rows, prior):

@@ -30,11 +30,11 @@ def results(fitted: Fitted) -> list[str]:
         lines += text_table(own_effects | bounds, "population_table")
         if np.isnan(own_effects["coef"]).any():
             lines.append("  nan: the data cannot tell this effect from others.")
+        lines += _shrinkage(fitted, problem)
         lines += ["", "Spread between tasks" + " and between other levels" * bool(schema.factors) + which]
         lines += text_table(_readable(own_variances), "variance_table", n_left=2)
         if len(unclear := _unclear_columns(fitted, problem)):
-            names = np.array([schema.column_name(at) for at in unclear], dtype=object)
-            notes = name_some("No clear evidence that these vary by task", names)
+            notes = name_some("No clear evidence that these vary by task", _column_names(fitted, unclear))
             notes.append("variance_table() has them. To hold them fixed, name the others in varying.")
             lines += [f"  {line}" for line in notes]
         if _has_fixed_columns(fitted, problem):
@@ -132,6 +132,20 @@ def _without_unclear(fitted: Fitted) -> Fitted:
         )
     terms = (replace(term, deviations=tuple(narrowed)), *fitted.model.terms[1:])
     return replace(fitted, model=replace(fitted.model, terms=terms))
+
+
+def _shrinkage(fitted: Fitted, problem: int) -> list[str]:
+    schema, state = fitted.schema, fitted.model.solutions[problem].state
+    shrunk = np.flatnonzero(state.get("is_shrunk", np.empty(0))[: schema.n_linear])
+    if not len(shrunk):
+        return []
+    notes = name_some("Shrunk toward zero, being many", _column_names(fitted, schema.sources.column[shrunk]))
+    notes.append("Their intervals cover on average, and not one by one; prior='classical' does not shrink.")
+    return [f"  {line}" for line in notes]
+
+
+def _column_names(fitted: Fitted, columns: np.ndarray) -> np.ndarray:
+    return np.array([fitted.schema.column_name(at) for at in np.unique(columns)], dtype=object)
 
 
 def _has_fixed_columns(fitted: Fitted, problem: int) -> bool:

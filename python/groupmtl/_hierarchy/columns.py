@@ -24,6 +24,9 @@ MANY = 8
 # squared error, so 50 risks 2%. Indicators and properties of tasks are usually the effects of interest, and
 # get the usual rule of ten. Below four, any column is shrunk.
 _ROWS_PER_COVARIATE, _ROWS_PER_CONTRAST, _FEWEST_ROWS = 50, 10, 4
+# Up to this many covariates are read one by one, and shrinking would take 40% off a real effect among idle
+# ones. So they need fewer rows each, which risks 7%.
+_READ_COVARIATES, _ROWS_PER_READ_COVARIATE = 15, 15
 # Of the target's variance: the prior variance of each orthonormal direction, four times what any can explain.
 _WEAK_VARIANCE = 4.0
 # On a link's scale, the prior sd of a level that is seen on a few rows only. It keeps separable rows finite.
@@ -55,6 +58,13 @@ class SharedBasis:
     precisions: Floats  # where they are fixed; zero is flat
     ties: Ties
     is_redundant: bool = False  # whether the prior alone tells some of them apart
+
+    @property
+    def is_shrunk(self) -> np.ndarray:
+        """By shared coefficient, whether all of its prior is learned."""
+        is_learned = self.ties.of_column >= 0
+        learned, fixed = (np.abs(self.transform) @ each for each in (is_learned, ~is_learned))
+        return (learned > 0) & (fixed == 0)
 
 
 def text_levels(schema: Schema) -> Ints:
@@ -257,9 +267,16 @@ class Columns:
             n_rows = 4 * events * (1 - events / n_rows) if rows.family.has_labels else min(n_rows, 4 * events)
         n_rows = min(n_rows, most_rows)
         is_extreme = (features == features.min(axis=0)) | (features == features.max(axis=0))
-        is_contrast = is_extreme.all(axis=0) | ~self.varies_within_tasks[slopes]
+        of_tasks = ~self.varies_within_tasks[slopes]
+        is_contrast = is_extreme.all(axis=0) | of_tasks
         is_flat, unlisted = np.zeros(len(slopes), dtype=bool), ~self._is_listed[slopes]
-        for members, enough in ((is_contrast, _ROWS_PER_CONTRAST), (~is_contrast, _ROWS_PER_COVARIATE)):
+        are_read = np.count_nonzero(~is_contrast) <= _READ_COVARIATES
+        # A treatment of whole tasks stays flat however many indicators describe their rows.
+        for members, enough in (
+            (of_tasks, _ROWS_PER_CONTRAST),
+            (is_contrast, _ROWS_PER_CONTRAST),
+            (~is_contrast, _ROWS_PER_READ_COVARIATE if are_read else _ROWS_PER_COVARIATE),
+        ):
             count = np.count_nonzero(members & unlisted)
             is_flat |= members & unlisted & (n_rows >= count * (enough if count >= MANY else _FEWEST_ROWS))
         return is_flat

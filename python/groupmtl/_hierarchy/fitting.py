@@ -125,6 +125,7 @@ class Hierarchy:
             point[:-1] -= point[-1]
             state = {"target_scale": np.array(coordinates.target_scale), "noise_doubt": np.array(noise_doubt)}
             state["is_classical"] = np.array(options.is_classical)
+            state["is_shrunk"] = structure.basis.is_shrunk[: data.n_features]
             if options.varying is None and not options.is_classical and posterior.gains is not None:
                 state["slope_gains"] = posterior.gains[: data.n_features]
             state |= {"theta": posterior.memberships} if posterior.memberships.shape[1] > 1 else {}

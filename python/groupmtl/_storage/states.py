@@ -24,7 +24,7 @@ SOLUTION_STATE = {
     # Hierarchical
     "columns|unseen_sd": "columns",
     "target_scale|noise_doubt|is_classical": "",
-    "slope_gains": "features",
+    "slope_gains|is_shrunk": "features",
     "weights": "stages",
     r"\d+\.\d+\.(?:share|freedom)": "",
     r"(\d+\.\d+)\.factor": r"varying\1, varying\1",
