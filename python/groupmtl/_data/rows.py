@@ -166,6 +166,13 @@ class RowData(Dataset):
             return as_dense(matrix[rows])
         return as_dense((as_compressed(matrix) if is_compressed(matrix) else matrix)[rows][:, columns])
 
+    def observed(self) -> Observations:
+        """For a model's terms, with a row of features for each observation."""
+        rows, none = np.arange(len(self.rows)) if self.wide else None, np.empty(0)
+        return Observations(
+            self.dense_rows(), self.precision, rows, self.task, None, None, none, self.factors
+        )
+
     def problem_targets(self) -> list[Floats]:
         return self.family.problem_targets(self.target)
 

@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 
 from groupmtl._data import Dataset, RowData
 from groupmtl._estimator import mixed_report, tables
+from groupmtl._estimator.anatomy import describe_terms, with_anatomy
 from groupmtl._estimator.base import Estimator
 from groupmtl._estimator.new_tasks import with_more_rows
 from groupmtl._fitted import Fitted, MixedTasks, Model, TaskCoefficients
@@ -67,6 +68,12 @@ class MixedEstimator(Estimator):
     def _fit_rows(
         self, schema: Schema, validation: Validation, training: RawData, held_out: RawData | None
     ) -> tuple[Schema, Model]:
+        schema, model = self._fit_terms(schema, validation, training, held_out)
+        return schema, with_anatomy(model, validation.data, schema)
+
+    def _fit_terms(
+        self, schema: Schema, validation: Validation, training: RawData, held_out: RawData | None
+    ) -> tuple[Schema, Model]:
         if self.nonlinear is None:
             return super()._fit_rows(schema, validation, training, held_out)
         if not isinstance(data := validation.data, RowData):
@@ -105,16 +112,18 @@ class MixedEstimator(Estimator):
         return term
 
     def _describe_results(self) -> list[str]:
+        terms = describe_terms(self._require_fitted())
         try:
             member = self._hierarchical("A table of effects")
         except tables.Unavailable as lack:
             return [
                 *mixed_report.without_tables(self._model, self.tasks_, str(lack)),
                 *super()._describe_results(),
+                *terms,
             ]
         if member.model is self._model:
-            return mixed_report.results(member)
-        return mixed_report.results_of_blend(super()._describe_results(), member)
+            return [*mixed_report.results(member), *terms]
+        return mixed_report.results_of_blend([*super()._describe_results(), *terms], member)
 
     def _describe_tasks(self, columns: dict[str, Any]) -> list[str]:
         model = self._model

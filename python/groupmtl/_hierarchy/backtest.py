@@ -15,7 +15,7 @@ from groupmtl._data.folds import forward_steps
 from groupmtl._fitted import Damping, Exposure, Fitted, Model
 from groupmtl._hierarchy.fitting import Hierarchy, Options
 from groupmtl._hierarchy.structure import SolveLimits
-from groupmtl._input import Observations, Schema
+from groupmtl._input import Schema
 from groupmtl._support.typing import Floats
 
 _TOLERANCE, _MOST_STEPS = 0.3, 100
@@ -70,10 +70,7 @@ def widening(data: RowData, schema: Schema, options: Options) -> float:
 def _errors(model: Model, schema: Schema, test: RowData, weight_kind: str) -> tuple[Floats, Floats, Floats]:
     """The errors of y, and the parts of their variances that are doubt and noise."""
     terms, family = tuple(term for term in model.terms if not isinstance(term, Exposure)), model.family
-    fitted = Fitted(replace(schema, wide=False), replace(model, terms=terms))
-    observed = Observations(
-        test.dense_rows(), test.precision, None, test.task, None, None, schema.tasks[:0], test.factors
-    )
+    fitted, observed = Fitted(schema, replace(model, terms=terms)), test.observed()
     margins = fitted.margins(observed) + (0.0 if test.offset is None else test.offset)
     doubt, means = fitted.variances(observed, with_noise=False), family.mean(margins)
     errors = test.target + test.target_origin - means

@@ -159,9 +159,8 @@ class Schema:
         With `scoring`, a label that is not among `classes` has the target -1 instead of being an error.
         """
         table = Table(X)
-        self._check_columns(table, name)
+        rows = self.read_rows(table, name)
         ids = read_ids(table, self.task_column, task)
-        rows = self._read_rows(table)
         wide = self.wide and not ((adding or updating) and ids is not None)
         if wide and ids is not None:
             raise ValueError(
@@ -194,8 +193,9 @@ class Schema:
         target = targets.values if self.classes is None else self._class_indices(targets.values, scoring)
         return replace(self._with_tasks(rows, ids), row=targets.row, target=target, weight=weight)
 
-    def _read_rows(self, table: Table) -> Observations:
+    def read_rows(self, table: Table, name: str) -> Observations:
         """All that X holds, but for the tasks."""
+        self._check_columns(table, name)
         numbered = [
             factor.ids.number(read_levels(table, factor.columns), f"levels of the factor {factor.name!r}")
             for factor in self.factors

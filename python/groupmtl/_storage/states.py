@@ -33,8 +33,11 @@ SOLUTION_STATE = {
     r"(\d+\.\d+)\.spread": r"columns, spread\1",
 }
 
-# AutoMTL's.
 MODEL_STATE = {
+    "term": "terms",
+    "term_share": "terms, problems",
+    "range": "ends, features",
+    # AutoMTL
     "name|weight": "members",
     "score|variance_ratio|mean_weight": "",
     "dropped|reason": "dropped",

@@ -3,6 +3,7 @@
 Matplotlib is an extra: `pip install "groupmtl[plot]"`.
 """
 
+from groupmtl.plot._curve import curve
 from groupmtl.plot._effects import effects
 from groupmtl.plot._rows import residuals, task_fits
 from groupmtl.plot._search import convergence, search_results
@@ -11,6 +12,7 @@ from groupmtl.plot._tasks import coefficients, sharing_gain, task_affinity
 __all__ = [
     "coefficients",
     "convergence",
+    "curve",
     "effects",
     "residuals",
     "search_results",
