@@ -30,8 +30,8 @@ _BENEFIT_OF_DOUBT = 1.0
 _NEGLIGIBLE = 0.05
 _NO_VARIANCE = 1e-10
 # Up to this many tasks × slopes³ a step takes some milliseconds, and every slope is tried. Beyond it a slope
-# needs this score, unless the slopes' mean score is above the second figure.
-_CHEAP_BLOCKS, _SIGN_OF_ONE, _SIGN_OF_ALL = 2e6, 1.0, 1.0
+# needs this score.
+_CHEAP_BLOCKS, _SIGN = 2e6, 1.0
 # With further factors nothing is sampled, and past this many rows a step is slow however small its blocks.
 _CHEAP_ROWS = 200_000
 _HOTTEST = 20.0  # so that with many rows the evidence prevails
@@ -205,8 +205,9 @@ class _Learner:
         information *= max(1 - sum(each.sum() for each in plain.solved.determined[1:]) / spare, 0.0)
         excess = self._columns.summed_by_variance(slopes, np.square(pulls) - information)
         scores = excess.sum(axis=0) / np.maximum(np.linalg.norm(excess, axis=0), 1e-300)
-        # Many weak signs together are a strong one.
-        return slopes if scores.mean() > _SIGN_OF_ALL else slopes[scores > _SIGN_OF_ONE]
+        # Many weak signs together are a strong one, as far as they agree. Chance gives them a variance of 1.
+        pooled = scores + (scores.mean() - scores) / max(scores.var(), 1.0)
+        return slopes[np.maximum(scores, pooled) > _SIGN]
 
     def _basis(self, standardize: bool) -> SharedBasis:
         most_rows = len(self._distinct.first) if self._is_wide else np.inf
