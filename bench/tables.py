@@ -4,6 +4,8 @@ A cell is the test loss, and the fit's processor seconds on one thread. Our mode
 roles. The peers' figures are kept in bench/results, so quote ratios of time only from a run with --afresh.
 """
 
+from typing import Any
+
 import groupmtl
 from measuring import Figures, kept, print_figures, print_ratios, print_row, processor_seconds, read_options
 from table_data import Table, read_table, table_roles
@@ -13,7 +15,7 @@ OURS = ("Hierarchical", "AutoMTL")
 PEERS = {"intercepts": False, "slopes": True}
 
 
-def ours(name: str, table: Table) -> Figures:
+def ours(name: str, table: Table, **params: Any) -> Figures:
     roles = {"task_column": table.task}
     if table.factors:
         roles["factors"] = table.factors
@@ -23,7 +25,7 @@ def ours(name: str, table: Table) -> Figures:
         roles |= {"family": "negative_binomial", "exposure_column": table.exposure}
     classify = table.family == "binary"
     estimator = getattr(groupmtl, name + ("Classifier" if classify else "Regressor"))
-    model = estimator(**roles, random_state=0, unknown_task="ignore")
+    model = estimator(**roles, **params, random_state=0, unknown_task="ignore")
     X, X_test = table.train.drop(columns="y"), table.test.drop(columns="y")
     seconds = processor_seconds(lambda: model.fit(X, table.train["y"]))
     return Figures(

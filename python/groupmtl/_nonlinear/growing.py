@@ -30,7 +30,9 @@ from groupmtl._support.native import core
 from groupmtl._support.threads import run_jobs
 from groupmtl._support.typing import Floats, Ints
 
-_MOST_OBSERVATIONS = 200_000  # trees are grown on a sample of so many, because each fold copies the pilot
+# Trees are grown on a sample of the observations, because each fold copies their features: at most so many,
+# and down to a third of that where the features would pass the second figure.
+_MOST_OBSERVATIONS, _MOST_NUMBERS = 200_000, 2e7
 _FEWEST_ROWS = 20
 # Up to this many rows, a pilot's curves and variances would flatter it on the rows that they were learned
 # from, and are learned again on each fold.
@@ -46,7 +48,7 @@ _MOST_STEPS, _PATIENCE = 100, 2
 # each observation. It could then earn little weight.
 _HOPELESS = 0.2
 _RANDOM_TREES = (40, 200)  # over all the folds: on trial, and if they earn weight
-_CAUTION = 0.0
+_CAUTION = 1.0  # the standard errors by which the trees must improve on the pilot, or all are dropped
 _LEAST_WEIGHT = 0.05  # which is worth the trees' room and time
 _N_FOLDS = (10, 5)  # of few rows, and of more
 
@@ -67,7 +69,8 @@ def grow_trees(
     """From the data without and with their curves: the term, and each observation's out-of-fold margins."""
     whole, schema = curved
     inputs, (n_rows, _) = choose_inputs(whole, schema), whole.features.matrix.shape
-    is_drawn = (rng.permutation(n_rows) < n_rows * _MOST_OBSERVATIONS / len(whole.rows))[whole.rows]
+    most = np.clip(_MOST_NUMBERS / (1 + whole.n_features), _MOST_OBSERVATIONS / 3, _MOST_OBSERVATIONS)
+    is_drawn = (rng.permutation(n_rows) < n_rows * most / len(whole.rows))[whole.rows]
     data = whole if is_drawn.all() else whole.reweighted(is_drawn)
     layout = TreeRows.of(data)
     if not len(inputs) or len(layout.rows) < _FEWEST_ROWS:
@@ -93,7 +96,9 @@ def grow_trees(
     margins[:, is_drawn] = [each for _, each in found]
     if data is not whole:
         margins[:, ~is_drawn] = tree_margins(trees, whole.reweighted(~is_drawn))
-    return _with_level_variances(trees, table[rng.permutation(len(table))[:500]], layout.n_outputs), margins
+    return _with_level_variances(
+        trees, table[rng.permutation(len(table))[:_FEW_ROWS]], layout.n_outputs
+    ), margins
 
 
 def _deal(data: RowData, layout: TreeRows, n_folds: int, rng: np.random.RandomState) -> Ints:
@@ -144,7 +149,7 @@ class _Contest:
         self._enter(growers, found)
         weights = self._weigh(found)
         used = [(w, each) for w, each in zip(weights[1:], found[1:], strict=True) if w]
-        if not used:
+        if not (used and self._earn_place(found, weights)):
             return (), np.zeros(len(self._weights))
         forests = tuple(
             Forest.joined([tree.times(w) for w, each in used for tree in each.by_fold[at].trees])
@@ -203,12 +208,19 @@ class _Contest:
         """In log likelihood."""
         return self._weights * self._family.native().losses(forecasts, self._targets) / self._unit
 
+    def _earn_place(self, found: list[_Ensemble], weights: Floats) -> bool:
+        """The cells of one row err together."""
+        blend = np.average([each.forecasts for each in found], axis=0, weights=weights)
+        gains = np.bincount(
+            self._folds[0].layout.cells[0], self._losses(found[0].forecasts) - self._losses(blend)
+        )
+        return bool(gains.sum() > _CAUTION * np.sqrt(len(gains)) * gains.std())
+
     def _weigh(self, found: list[_Ensemble]) -> Floats:
+        """The blend of the forecasts with the least loss. The first is the pilot's."""
         table, start = np.array([each.forecasts for each in found]), np.eye(len(found))[0]
-        base, root = self._losses(table[0]), np.sqrt(len(self._weights))
-        prices = _CAUTION * root * np.array([np.std(self._losses(each) - base) for each in table])
         weights = minimize(
-            lambda w: (self._losses(w @ table).sum() + prices @ w) / root,
+            lambda w: self._losses(w @ table).sum() / np.sqrt(len(self._weights)),
             start,
             method="SLSQP",
             bounds=[(0, 1)] * len(found),
