@@ -1,7 +1,7 @@
 """Curves and trees beside their peers: python bench/nonlinear.py --data FOLDER [--models ...] [SET ...]
 
 A set is one of the everyday tables, the small sets of the league or the sets with many targets, and "tables",
-"small" and "targets" name all of a kind. A cell is AutoMTL's test loss, and the fit's processor seconds on one
+"small" and "targets" name all of a kind. A cell is AutoMTL's test loss, and its processor seconds on one
 thread. CatBoost's defaults run beside it on the tables, for their time. The best peers' losses are recorded
 below; docs/nonlinear.md gives their settings.
 """

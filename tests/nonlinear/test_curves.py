@@ -108,6 +108,13 @@ def test_tasks_are_grouped_by_shape(name):
     assert error(fitted(draw(opposite, n_tasks=24), "curves", varying=[]), draw(opposite, seed=1)) > 1
 
 
+def test_automtl_searches_no_model_over_curves_that_all_tasks_share():
+    data = draw(lambda X, task: wave(X, task) + np.cos(2 * X[:, 2]))
+    model = fitted(data, "curves", "AutoMTL")
+    assert list(model.candidates_["name"]) == ["Hierarchical", "Independent"]
+    assert "curves that all tasks share" in model.summary()
+
+
 def test_each_target_of_a_two_dimensional_y_has_its_own_curve():
     X, X_test = np.random.RandomState(0).uniform(-2, 2, (2, 200, 3))
 

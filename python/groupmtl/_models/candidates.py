@@ -23,6 +23,7 @@ class Sizes:
 
     n_tasks: int
     n_features: int
+    n_shared_curves: int  # the features of curves and interactions that vary by no task
     task_rows: float  # of a mean task
     has_outcomes: bool  # the tasks are outcomes in their own units
     is_sparse: bool
@@ -36,7 +37,7 @@ class Sizes:
     )
 
     @classmethod
-    def of(cls, data: Dataset, has_outcomes: bool = False) -> "Sizes":
+    def of(cls, data: Dataset, has_outcomes: bool = False, n_shared_curves: int = 0) -> "Sizes":
         n_tasks, side, n_problems = data.n_tasks, data.n_features + 1, data.family.n_problems
         needs_rows, is_sparse = not data.family.is_quadratic, False
         n_rows = decompositions = float("inf")
@@ -54,9 +55,11 @@ class Sizes:
             spectral = one_pass / 30 + n_tasks * min(side, task_rows) * min(n_tasks, side, task_rows)
         # The prior is learned from a sample of the tasks, in some tens of steps. The rest take a few steps.
         share = min(1, SAMPLE_TASKS / n_tasks + 0.05)
+        own = side - n_shared_curves
         return cls(
             n_tasks,
             data.n_features,
+            n_shared_curves,
             task_rows,
             has_outcomes,
             is_sparse,
@@ -64,12 +67,13 @@ class Sizes:
             is_in_row_space,
             one_pass=n_problems * one_pass,
             spectral=n_problems * spectral,
-            hierarchical=n_problems * share * side**2 * (n_tasks * side + (n_rows if needs_rows else 0)),
+            hierarchical=n_problems * share * own**2 * (n_tasks * own + (n_rows if needs_rows else 0)),
             decompositions=decompositions,
         )
 
     def objection(self, model: str) -> str | None:
-        return CAPABILITIES[model].objection(self.n_tasks, self.n_features, self.is_sparse)
+        n_features = self.n_features - self.n_shared_curves * (model == "Hierarchical")
+        return CAPABILITIES[model].objection(self.n_tasks, n_features, self.is_sparse)
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,9 @@ class Contest:
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes.of(self.validation.data, self.has_outcomes)
+        curves = self._schema.curves
+        n_shared_curves = 0 if curves is None else int(np.count_nonzero(~curves.varies))
+        return Sizes.of(self.validation.data, self.has_outcomes, n_shared_curves)
 
     def open_with(self, candidate: Hierarchical) -> Entry:
         """At one solve a fold. From now on the others' data have its offsets."""
