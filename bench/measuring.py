@@ -16,12 +16,14 @@ class Figures(NamedTuple):
     seconds: float
 
 
-def read_options(description: str | None, models: Sequence[str]) -> argparse.Namespace:
+def read_options(description: str | None, models: Sequence[str], **flags: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True, help="the folder of docs/data.md")
     parser.add_argument("--models", nargs="+", choices=models, default=list(models), help="all by default")
     parser.add_argument("--afresh", action="store_true", help="fit the peers now, to time them in this run")
     parser.add_argument("--skip", nargs="+", default=[], metavar="NAME", help="data sets to leave out")
+    for name, meaning in flags.items():
+        parser.add_argument("--" + name.replace("_", "-"), action="store_true", help=meaning)
     parser.add_argument("names", nargs="*", help="the data sets; all by default")
     return parser.parse_args()
 

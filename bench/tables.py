@@ -4,6 +4,7 @@ A cell is the test loss, and the fit's processor seconds on one thread. Our mode
 roles. The peers' figures are kept in bench/results, so quote ratios of time only from a run with --afresh.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import groupmtl
@@ -58,7 +59,7 @@ def print_means(results: dict[str, dict[str, Figures]], models: list[str], in_ti
 
 
 def main() -> None:
-    options = read_options(__doc__, [*PEERS, *OURS])
+    options = read_options(__doc__, [*PEERS, *OURS], no_drift="give no time_column, as lme4 has none")
     roles, results = table_roles(options.data), {}
     print_row("Table", *(f"lme4 {name}" if name in PEERS else name for name in options.models))
     for name in (name for name in options.names or roles if name not in options.skip):
@@ -66,7 +67,7 @@ def main() -> None:
         results[name] = {
             model: kept(lme4_on_table, table, PEERS[model], afresh=options.afresh)
             if model in PEERS
-            else ours(model, table)
+            else ours(model, replace(table, time=None) if options.no_drift else table)
             for model in options.models
         }
         print_figures(name, results[name])
