@@ -157,8 +157,7 @@ Index BlockDescent::run(double objective, double gap, double least_gain, Index m
     }
     // Only a quadratic loss is its own model, and cannot fall below zero.
     const double now = is_quadratic_ ? objective + value() - first_penalty : objective;
-    // Under a ridge the gap is of second order in the slopes' error, which would get half the digits asked
-    // for.
+    // Under a ridge the gap is of second order in the slopes' error, which would get half the digits.
     if (ridge > 0 && gain > kSettledGain * gap * gap * now) continue;
     if (terms.gap(now, ridge, is_quadratic_) <= gap * now) return sweeps;
   }

@@ -12,8 +12,9 @@ namespace {
 constexpr std::size_t kFewestEntrants = 32;
 // A feature this near to leaving zero often does so once the others have moved.
 constexpr double kNearlyActive = 0.99;
-// A model that may be the last is solved to this share of the tolerance, and another to this of the gap.
-constexpr double kLastShare = 0.8, kEarlyShare = 0.1;
+// A model is solved to the second share of the gap, but no further than the first of the tolerance. One that
+// is exact and has every offender gets the third: more digits are wasted if another feature enters meanwhile.
+constexpr double kLastShare = 0.8, kEarlyShare = 0.1, kLateShare = 1e-3;
 constexpr int kMostHalvings = 60;
 // The joint norm holds no single slope at zero, so a task with nothing to fit gets rounding errors: slopes
 // under this share of the feature's largest.
@@ -171,8 +172,8 @@ CertifiedDescent SparsePath::solve(const FeaturePenalty& penalty, const Stopping
     BlockDescent descent(problem, penalty, features_, *hessian, start, gradient_);
     // Steps of this gain move the slopes by a few hundred roundings.
     const double least_gain = 1e-12 * noise;
-    const double goal =
-        std::max(kLastShare * stopping.tol, is_quadratic && is_complete ? 0 : kEarlyShare * result.gap);
+    const double goal = std::max(kLastShare * stopping.tol,
+                                 (is_quadratic && is_complete ? kLateShare : kEarlyShare) * result.gap);
     result.steps += descent.run(value, goal, least_gain, stopping.max_iter - result.steps);
     intercept_reach_ = descent.intercept_reach();
 
