@@ -135,6 +135,20 @@ def test_families_with_a_shape_select_the_true_features(family):
     assert hasattr(model, "duality_gap_") == (family != "student")
 
 
+@pytest.mark.parametrize("family", ["negative_binomial", "student"])
+def test_families_with_a_shape_end_at_a_stationary_point(family):
+    """The likelihood's gradient has one length on the selected features, against their slopes."""
+    X, Y, _ = many_targets(60, 30, 4, 3)
+    Y = Y**3 / 10 if family == "student" else np.round(np.exp(Y / 2))
+    model = regressor(family=family, lam=15.0).fit(X, Y)
+    shape, means = model._model.family, model.predict(X)
+    doubt = shape.freedom * shape.scale**2 + (Y - means) ** 2 if family == "student" else shape.theta + means
+    pulls, used = ((Y - means) / doubt).T @ X, model.selected_.any(axis=0)
+    lengths, slopes = np.linalg.norm(pulls, axis=0), model.coef_[:, used]
+    assert 3 <= used.sum() < 30
+    assert_allclose(pulls[:, used] / lengths.max(), slopes / np.linalg.norm(slopes, axis=0), atol=1e-4)
+
+
 def test_a_search_finds_ten_features_of_a_thousand():
     X, Y, _ = many_targets(300, 1000, 10, 10, noise=2.0)
     model = JointLassoRegressor(random_state=0).fit(X[:100], Y[:100])
@@ -209,6 +223,19 @@ def test_the_order_and_units_of_the_features_do_not_matter(seed):
     model, other = (JointLassoRegressor(relax=1.0, tol=1e-12, **MIXED) for _ in range(2))
     other.fit(((X + 5) * units)[:, order], Y)
     assert_allclose(other.coef_ * units[order], model.fit(X, Y).coef_[:, order], atol=1e-4)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.booleans())
+def test_the_order_of_rows_and_tasks_and_the_layout_do_not_matter(seed, is_sparse):
+    X, Y, _ = many_targets(25, 15, 5, 3, seed=seed)
+    rng = np.random.default_rng(seed)
+    Y[rng.random(Y.shape) < 0.2] = np.nan
+    row, task = rng.permutation(np.argwhere(~np.isnan(Y))).T
+    ids, params = rng.permutation(5), MIXED | {"relax": 2.0, "standardize": True, "tol": 1e-12}
+    long = regressor(**params | {"known_groups": dict(zip(ids, GROUPS, strict=True))})
+    long.fit(sparse.csr_array(X[row]) if is_sparse else X[row], Y[row, task], task=ids[task])
+    assert_allclose(long.coef_[ids], regressor(**params).fit(X, Y).coef_, atol=1e-4)
 
 
 @pytest.mark.parametrize(

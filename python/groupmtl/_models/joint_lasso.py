@@ -30,7 +30,8 @@ _PLAIN = {"own_ratio": 0.0, "l1_ratio": 1.0, "relax": 0.0}
 _OWN_RATIOS = Ladder(np.array([0.0, 0.3, 0.7, 1.0]))
 # The ridge at the top of the path, over a feature's curvature. l1_ratio itself has the target's units.
 _RIDGES, _FIRST_RIDGE = np.array([0.0, 1.0, 4.0, 16.0, 64.0]), 1
-_RELAXATIONS = Ladder(np.array([0.0, 1.0, 5.0]))
+# A mild relaxation predicts as well as a strong one, but at a weaker lam, which keeps many false slopes.
+_RELAXATIONS = Ladder(np.array([0.0, 5.0]))
 # Eight steps a decade. Those beyond the first decade select many features, and cost the most.
 _PATH, _FIRST_STEP, _COSTLY_STEP = np.geomspace(1, 1e-5, 41), 4, 11
 # The gap that is enough to compare strengths.
