@@ -59,3 +59,12 @@ def test_few_features_are_all_shown_and_of_many_perhaps_none():
     few = plot.coefficients(JointLassoRegressor(lam=40.0).fit(X[:, 5:9], X[:, 7:8] * [1, 2]))
     assert named(few) == ["x2", "x0", "x1", "x3"]
     assert named(plot.coefficients(JointLassoRegressor(lam=1e9).fit(X, Y))) == ["(intercept)"]
+
+
+def test_a_blends_summary_tells_the_selected_features_from_its_other_members():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60, 30))
+    Y = 2 * X[:, 2:3] + rng.standard_normal((60, 4))
+    candidates = [JointLassoRegressor(lam=40.0), IndependentRegressor(lam=0.01)]
+    lines = AutoMTLRegressor(candidates=candidates, random_state=0).fit(X, Y).summary().splitlines()
+    assert [line.split()[0] for line in lines if line.endswith(" yes")] == ["x2"]

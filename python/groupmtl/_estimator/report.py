@@ -98,7 +98,11 @@ def describe_coefficients(estimator: Any) -> list[str]:
             lines.append(_describe_selection(estimator, n_selected, n_used))
             if not n_used and estimator._schema.target_units is not None:
                 continue  # the intercepts of standardised targets are then rounding errors
-            table["tasks"] = np.count_nonzero(own, axis=0)
+            if n_used > n_selected:
+                table["selected"] = np.full(len(names), None)
+                table["selected"][order[:n_selected]] = "yes"
+            else:
+                table["tasks"] = np.count_nonzero(own, axis=0)
             table = {key: column[[*order[:n_used], -1]] for key, column in table.items()}
         elif len(order) > _MAX_ROWS:
             lines.append("  The features that move the predictions most come first.")
