@@ -113,7 +113,7 @@ def figures(folder: Path, name: str, model: str) -> Figures:
     table = read_table(folder, name)
     if model == "CatBoost":
         return catboost(table)
-    return ours("AutoMTL", table, nonlinear=MODELS[model], time_column=table.time)
+    return ours("AutoMTL", table, nonlinear=MODELS[model])
 
 
 def main() -> None:

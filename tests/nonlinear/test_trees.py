@@ -172,6 +172,16 @@ def test_a_file_with_broken_trees_is_refused(model, tmp_path, field, entry):
         groupmtl.load(tmp_path / "model")
 
 
+def test_the_time_is_left_to_the_drift():
+    data = draw(lambda X, task: steps(X, task) + X[:, 0] * np.tile(np.linspace(-1, 1, 30), 20))
+    data.X = np.column_stack([data.X, np.tile(np.arange(30), 20)])
+    assert 3 in fitted(data, "curves")._schema.curves.parents
+    model = fitted(data, "trees", time_column=3)
+    assert 3 not in model._schema.curves.parents
+    assert list(model._model.terms[-1].inputs.numbers) == [0, 1, 2]
+    assert error(model.update(data.X + np.array([0, 0, 0, 30]), data.y, task=data.task), data) < 1
+
+
 def test_groups_of_tasks_are_found_beside_the_trees():
     data = draw(lambda X, task: steps(X, task) + (-1.0) ** task * X[:, 1], n_tasks=24)
     model = fitted(data, "trees")

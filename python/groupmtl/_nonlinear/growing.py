@@ -37,7 +37,9 @@ _FEWEST_ROWS = 20
 # Up to this many rows, a pilot's curves and variances would flatter it on the rows that they were learned
 # from, and are learned again on each fold.
 _FEW_ROWS, _FEW_NUMBERS = 300, 20_000
-_MOST_ROWS_OF_RANDOM = 3000  # beyond them boosting does as well, with far smaller trees
+# Beyond so many rows boosting does as well as random trees, in far less room. Beside the intercepts alone, a
+# third of them are enough for that.
+_MOST_ROWS_OF_RANDOM = 3000
 _ROWS_FOR_THREADS = 5000
 # Trees double in size after each step that gains. That takes this much log likelihood in all, and for each
 # row.
@@ -47,7 +49,7 @@ _MOST_STEPS, _PATIENCE = 100, 2
 # Boosting is given up if ten more steps like the last would leave it this far behind, in log likelihood for
 # each observation. It could then earn little weight.
 _HOPELESS = 0.2
-_RANDOM_TREES = (40, 200)  # over all the folds: on trial, and if they earn weight
+_RANDOM_TREES = (30, 150)  # over all the folds: on trial, and if they earn weight
 _CAUTION = 1.0  # the standard errors by which the trees must improve on the pilot, or all are dropped
 _LEAST_WEIGHT = 0.05  # which is worth the trees' room and time
 _N_FOLDS = (10, 5)  # of few rows, and of more
@@ -144,9 +146,13 @@ class _Contest:
             if not self._unit > (1e-10 * self._pilots[0].scale) ** 2:
                 return (), np.zeros(len(self._weights))
         found = [self._standing(growers)]
-        self._enter(growers, found)
+        self._enter(growers, found, self._n_rows <= _MOST_ROWS_OF_RANDOM)
+        if not self._weigh(found)[
+            1:
+        ].any():  # where trees mend nothing, they do not replace the slopes either
+            return (), np.zeros(len(self._weights))
         growers = [Grower(fold, pilot.bare()) for fold, pilot in zip(self._folds, self._pilots, strict=True)]
-        self._enter(growers, found)
+        self._enter(growers, found, self._n_rows <= _MOST_ROWS_OF_RANDOM / 3)
         weights = self._weigh(found)
         used = [(w, each) for w, each in zip(weights[1:], found[1:], strict=True) if w]
         if not (used and self._earn_place(found, weights)):
@@ -157,9 +163,9 @@ class _Contest:
         )
         return forests, np.sum([w * self._gathered([s.margins for s in each.by_fold]) for w, each in used], 0)
 
-    def _enter(self, growers: list[Grower], found: list[_Ensemble]) -> None:
+    def _enter(self, growers: list[Grower], found: list[_Ensemble], with_random: bool) -> None:
         found.append(self._boost(growers, found))
-        if self._n_rows <= _MOST_ROWS_OF_RANDOM:
+        if with_random:
             found.append(self._average(growers, found))
         found[1:] = [each for each in found[1:] if all(s.trees for s in each.by_fold)]
 
@@ -175,7 +181,9 @@ class _Contest:
                 0 if gain > _LEAST_GAIN + _LEAST_GAIN_EACH * len(self._weights) else idle + 1,
             )
             n_leaves = n_leaves if idle else min(2 * n_leaves, _MOST_LEAVES)
-            if idle == _PATIENCE or now.loss - 10 * gain > leader + _HOPELESS * len(self._weights):
+            if idle == _PATIENCE or not any(each.trees for each in best.by_fold):
+                break
+            if now.loss - 10 * gain > leader + _HOPELESS * len(self._weights):
                 break
         return best
 

@@ -67,16 +67,20 @@ def find_curves(
     curves = [_Block(at, np.full(len(at), -1), each.spectrum, price) for at, each in curved]
     # The bends of a column that is constant within tasks would only repeat their intercepts.
     within = pilots[0].rows.shares @ np.square(pilots[0].rows.within_tasks(table[:, starts[:-1]]))
-    may_vary = np.intersect1d(
-        may_vary, np.array([each.splines[0].feature for each in columns])[within > 1e-9]
-    )
+    features, changes = np.array([each.splines[0].feature for each in columns]), within > 1e-9
+    may_vary = np.intersect1d(may_vary, features[changes])
+    # A task's traits may set its trend. With a column that changes as well, a product of the time would carry
+    # the accidents of the last rows into every forecast.
+    barred = np.outer(features == schema.time_feature, changes)
+    may_meet = ~(barred | barred.T)
     bends = [at[:_BENDS_BY_TASK] for at, each in curved if each.splines[0].feature in may_vary]
 
     variances: dict[tuple[int, int], float] = {}
     varying: set[int] = set()
     for pilot in pilots:
         sites = _Sites.of(pilot)
-        blocks = [*_likeliest(curves, table, sites), *_likeliest_products(columns, starts, table, sites)]
+        products = _likeliest_products(columns, starts, table, sites, may_meet)
+        blocks = [*_likeliest(curves, table, sites), *products]
         first, second, own, noise_share = _select(blocks, table, sites)
         for pair, variance in zip(zip(first.tolist(), second.tolist(), strict=True), own, strict=True):
             variances[pair] = max(variances.get(pair, 0.0), pilot.scale**2 * noise_share * variance)
@@ -143,8 +147,9 @@ def _likeliest(curves: list[_Block], table: Floats, sites: _Sites) -> list[_Bloc
 
 
 def _likeliest_products(
-    columns: list[ColumnFunctions], starts: Ints, table: Floats, sites: _Sites
+    columns: list[ColumnFunctions], starts: Ints, table: Floats, sites: _Sites, may_meet: np.ndarray
 ) -> list[_Block]:
+    """`may_meet` tells it of each pair of columns."""
     spectra = [
         _IN_PRODUCTS[: each.values.shape[1]] if each.n_straight == 1 else np.ones(each.n_straight)
         for each in columns
@@ -162,7 +167,7 @@ def _likeliest_products(
     scores = np.add.reduceat(
         np.add.reduceat(excess * weights * weights[:, None], edges[:-1]), edges[:-1], axis=1
     )
-    left, right = np.nonzero(np.triu(np.outer(sizes, sizes) <= _LARGEST_PRODUCT, 1))
+    left, right = np.nonzero(np.triu(np.outer(sizes, sizes) <= _LARGEST_PRODUCT, 1) & may_meet)
     price, blocks = _FOR_PRODUCT + np.log(max(len(left), 1)), []
     best = np.argsort(-scores[left, right], kind="stable")[:_MOST_TRIED]
     for i, j in zip(left[best], right[best], strict=True):
