@@ -56,6 +56,12 @@ def test_weights_are_repeats(family):
     assert_allclose(margins(weighted, data.X), margins(repeated, data.X), atol=CLOSE)
 
 
+def test_precisions_have_no_unit(dated):
+    data = small()
+    model = model_of(weight_kind="precision").fit(data.X, data.y, np.full(len(data.y), 1e-4))
+    assert_allclose(model.predict(data.X), dated[2], atol=CLOSE)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_forecasts_start_from_the_last_level_and_follow_updates(family):
     data = walks(family, n_tasks=40, n_times=20, repeats=6 if family == "logistic" else 2, step=0.5, shared=0)

@@ -33,6 +33,8 @@ def widening(data: RowData, schema: Schema, options: Options) -> float:
         return 1.0
     size = max(_MOST_TASKS, int(data.n_tasks * _ENOUGH_ROWS / len(data.rows)))
     data = data.reweighted((np.random.default_rng(0).permutation(data.n_tasks) < size)[data.task])
+    schema = replace(schema, tasks=schema.tasks[data.task_rows > 0])
+    data = replace(data, starts=np.unique(data.starts))
     is_later = forward_steps(data.task * (not data.wide), data.times, 2) == 1
     train, test = data.reweighted(~is_later), data.reweighted(is_later)
     counts = test.weight if options.weight_kind == "frequency" else None

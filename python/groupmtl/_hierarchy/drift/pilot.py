@@ -64,6 +64,7 @@ class Pilot:
         own = OwnDrift(
             clock := Clock.of(series),
             unit=float(np.median(plain.noise)),
+            precision=float(np.average(rows.precision, weights=rows.weight)),
             root=tasks.prior_root,
             kinds=np.where(tasks.columns == feature, 1, 2 * (np.arange(len(tasks.columns)) > 0)),
             learns_noise=rows.learns_noise,
@@ -73,15 +74,18 @@ class Pilot:
         knots = choose_knots(series.times, int(np.count_nonzero(rows.counts)))
         if len(knots):
             clock = Clock(float(np.ptp(knots)), float(np.median(np.diff(knots))))
-        shared, point = SharedDrift(clock.process(clock.starts[0], own.unit), knots), clock.starts[0]
+        shared, point = (
+            SharedDrift(clock.process(clock.starts[0], own.unit / own.precision), knots),
+            clock.starts[0],
+        )
         trend, bounds = rows.features[:, [feature, -1]], Likelihood(rows)
         # Other modes are looked for in the second round, once each drift is about clear of the other.
         for done in range(_ROUNDS if rounds.has_sites else _ROUNDS_OF_VARIANCES):
             system = rounds.system(working, own, shared)
             if len(knots):
                 # The tasks' own changes say what size to expect of the shared one.
-                process = own.process
-                unit = own.noise * (1 + process.variance - float(process.covariances(np.array(clock.span))))
+                change = own.process.variance - float(own.process.covariances(np.array(clock.span)))
+                unit = own.noise * (1 / own.precision + change)
                 starts = [point, *clock.starts[1:]] if done == 1 else [point]
                 point = learn_shared(clock, knots, system.likelihood_of_knots(), unit, starts)
                 shared = SharedDrift(clock.process(point, unit), knots)

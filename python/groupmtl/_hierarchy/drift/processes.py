@@ -14,7 +14,7 @@ from scipy.special import gammainc, gammaln
 from groupmtl._fitted import Process
 from groupmtl._hierarchy.drift.search import least
 from groupmtl._hierarchy.drift.series import Series
-from groupmtl._support.typing import Floats
+from groupmtl._support.typing import Floats, Ints
 
 # A few rows in time leave a little drift, and more set it. These are the expected logs of each part's change
 # over the noise and of its range in spans, for the tasks and for the shared path. Short series cannot tell a
@@ -28,7 +28,8 @@ _EXPECTED_SIZES, _SIZE_SD, _SIZE_BOUNDS = (0.0, -2.0, 0.0), 2.0, (-6.0, 2.0)
 _NOISE_BOUNDS = (-12.0, 3.0)
 _FREEDOM_BOUNDS = (1.0, 8.0)  # logs, of the inverse gamma from which the tasks' noises come
 # The tasks' process is learned from a sample whose rows times squared columns are about this many.
-_MOST_WORK, _FEWEST_TASKS = 5e5, 10
+_MOST_WORK, _FEWEST_TASKS = 3e5, 30
+_FEWEST_ROWS, _RUN = 5000, 20
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,17 @@ def _penalty(point: Floats, expected: tuple[float, ...], log_unit: float = 0.0) 
     return float(np.square((point[:4] - [log_unit, 0, log_unit, 0] - expected) / _SDS).sum()) / 2
 
 
+def _sample(series: Series, n_rows: float) -> Ints:
+    """Whole tasks, and of long ones evenly spread runs of times, which show both short and long lags."""
+    task, n_tasks, n_rows = series.rows.codes[0], series.rows.sizes[0], max(n_rows, _FEWEST_ROWS)
+    size = max(_FEWEST_TASKS, int(n_tasks * n_rows / len(task)))
+    is_kept = (np.random.default_rng(0).permutation(n_tasks) < size)[task]
+    runs = (np.cumsum(series.is_new_time) - 1) // _RUN
+    return np.flatnonzero(
+        is_kept & (runs % max(np.count_nonzero(is_kept & series.is_new_time) // n_rows, 1) == 0)
+    )
+
+
 def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, starts: list[Floats]) -> Floats:
     """The point of the shared process. `rows` are a likelihood of the path's values at the knots: the last
     column is the others times those, plus a standard normal noise."""
@@ -100,6 +112,7 @@ class OwnDrift:
 
     clock: Clock
     unit: float  # the noise without drift
+    precision: float  # of a usual row, whose variance is the noise over this
     root: Floats  # of the deviations' covariance without drift
     kinds: np.ndarray  # of each deviation
     learns_noise: bool
@@ -115,7 +128,7 @@ class OwnDrift:
     @property
     def process(self) -> Process:
         """For a noise of 1."""
-        return self.clock.process(self.point, float(np.exp(-self.point[4])))
+        return self.clock.process(self.point, float(np.exp(-self.point[4])) / self.precision)
 
     @property
     def relative_root(self) -> Floats:
@@ -130,27 +143,25 @@ class OwnDrift:
     def learned(self, series: Series, own: Floats, trend: Floats, *, explores: bool) -> Self:
         """From Gaussian rows whose targets lack the shared part. `own` are the columns that vary by task. The
         population's coefficients on `trend` are integrated out, as few tasks leave them uncertain."""
-        rows, n_tasks = series.rows, series.rows.sizes[0]
-        size = max(_FEWEST_TASKS, int(n_tasks * _MOST_WORK / (len(own) * (3 + own.shape[1]) ** 2)))
-        kept = np.flatnonzero((np.random.default_rng(0).permutation(n_tasks) < size)[rows.codes[0]])
+        rows, kept = series.rows, _sample(series, _MOST_WORK / (3 + own.shape[1]) ** 2)
         series, own, others = series.take(kept), own[kept], np.column_stack([trend, rows.target])[kept]
-        weights = 1 / self.noises(series, own)
-        counts, is_present = series.rows.counts, series.rows.counts > 0
-        counts, weights = counts[is_present], weights[is_present] / np.median(weights[is_present])
+        tasks, codes = np.unique(series.rows.codes[0], return_inverse=True)
+        series = series.changed(codes=(codes,), sizes=(len(tasks),))
+        counts, noises = series.rows.counts, self.noises(series, own)
+        weights, (sizes, size_of) = np.median(noises) / noises, np.unique(counts, return_inverse=True)
 
         def loss(point: Floats) -> tuple[Floats, float]:
             trial = replace(self, point=point)
             logs, products = series.panel(trial.process).likelihoods(own @ trial.relative_root, others)
-            products, noise = products[is_present], trial.noise
-            pooled = np.tensordot(weights, products, 1)
+            noise, pooled = trial.noise, np.tensordot(weights, products, 1)
             information = pooled[:-1, :-1] + noise * np.eye(trend.shape[1])  # a unit prior on each
             combination = np.append(-np.linalg.solve(information, pooled[:-1, -1]), 1.0)
-            squares = np.maximum(products @ combination @ combination, 0.0)
-            terms = logs[is_present] + counts * np.log(noise)
+            squares = np.maximum(np.tensordot(products, np.outer(combination, combination)), 0.0)
+            terms = logs + counts * np.log(noise)
             if self.learns_task_noise:
                 half = np.exp(point[5]) / 2
                 terms += (2 * half + counts) * np.log1p(squares / (2 * half * noise)) + counts * np.log(half)
-                terms -= 2 * (gammaln(half + counts / 2) - gammaln(half))
+                terms -= 2 * (gammaln(half + sizes / 2) - gammaln(half))[size_of]
             else:
                 terms += squares / noise
             rest = np.linalg.slogdet(information / noise)[1] + combination[:-1] @ combination[:-1]
