@@ -16,6 +16,7 @@ refining      which of these pieces the evidence supports
 learning      which slopes vary, and how the plainer priors are weighed
 structure     what either way of learning hands on
 crossing      the doubt that the levels of crossed factors share
+own_priors    one Gaussian prior for each task, in place of the mixture
 posterior     from a structure and rows to fitted terms
 placing       new tasks under a mixture of priors
 updating      new rows under a fitted posterior

@@ -41,13 +41,18 @@ def _engine(rows: Rows, component: Component, *, at_mode: bool = False) -> Engin
     return Engine(rows, levels, rows.features @ component.spread, [own], "held", at_mode=at_mode)
 
 
-def weigh(rows: Rows, component: Component, noise: float) -> OwnScales:
-    """The evidence that each task belongs to the component, and its noise and scale if it does. `noise` is
-    the one to use where tasks have none of their own."""
+def view(rows: Rows, component: Component, noise: float) -> tuple[TaskLikelihoods, Floats, Floats]:
+    """The tasks' likelihoods in the component's standard coordinates, with its centre and root in those.
+    `noise` is the one to use where tasks have none of their own."""
     engine, identity = _engine(rows, component), np.eye(component.root.shape[1])
     noise = float(np.median(component.scales.noises)) if rows.learns_task_noise else noise
     engine.infer([given_prior(identity)], np.ones(engine.n_shared), noise, TOLERANCE)
-    return TaskLikelihoods.of(engine).weigh(np.zeros(len(identity)), identity, component.scales)
+    return TaskLikelihoods.of(engine), np.zeros(len(identity)), identity
+
+
+def _weigh(rows: Rows, component: Component, noise: float) -> OwnScales:
+    tasks, centre, root = view(rows, component, noise)
+    return tasks.weigh(centre, root, component.scales)
 
 
 def place(rows: Rows, mixtures: list[tuple[float, list[Component]]], noise: float = 1.0) -> Placed:
@@ -61,7 +66,7 @@ def place(rows: Rows, mixtures: list[tuple[float, list[Component]]], noise: floa
     total, expected = np.zeros((2, n_tasks))
     means, covariances = np.zeros((n_tasks, width)), np.zeros((n_tasks, width, width))
     for weight, components in mixtures:
-        weighed = [weigh(rows, each, noise) for each in components]
+        weighed = [_weigh(rows, each, noise) for each in components]
         scores = [
             np.log(each.share) + own.log_evidence for each, own in zip(components, weighed, strict=True)
         ]

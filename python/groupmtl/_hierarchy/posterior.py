@@ -5,52 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from groupmtl._families import Family
 from groupmtl._fitted import Deviations, Parent, Paths, Population, TaskPrior
 from groupmtl._hierarchy.crossing import crossed_loadings
 from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
+from groupmtl._hierarchy.own_priors import OwnPriors
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import Structure
-from groupmtl._hierarchy.task_scales import OwnScales, TaskLikelihoods, clipped_mean
-from groupmtl._support.numerics import triangular_root
+from groupmtl._hierarchy.task_scales import TaskLikelihoods, clipped_mean
+from groupmtl._support.numerics import lower_roots, triangular_root
 from groupmtl._support.typing import Floats, Ints
 
 _UNMOVED = 0.01  # a mean squared change of the population's margins, as a share of the least noise
 _LEAST_REST = 1e-12  # of a variance that other sources explain wholly, so that its root has an inverse
-
-
-@dataclass(frozen=True)
-class OwnPriors:
-    """Each task's own Gaussian prior: the mean of the groups' centres and of their covariances, weighed by
-    its rows. The spread between the centres is left out, since those rows would then move the task twice."""
-
-    memberships: Floats
-    centres: Floats
-    roots: Floats
-    scale: Floats
-    noise: Floats
-    expected_noise: Floats
-    log_evidence: Floats
-
-    @classmethod
-    def of(cls, prior: TaskPrior, weighed: list[OwnScales]) -> "OwnPriors":
-        joint = np.log(prior.shares) + np.column_stack([each.log_evidence for each in weighed])
-        memberships = softmax(joint, axis=1)
-        scale, noise, expected = (
-            np.column_stack([getattr(each, name) for each in weighed])
-            for name in ("scale", "noise", "expected_noise")
-        )
-        centres = memberships @ prior.centres
-        if len(weighed) == 1:
-            roots = np.sqrt(scale)[..., None] * prior.roots
-        else:
-            roots = lower_roots(
-                np.tensordot(memberships * scale, prior.roots @ prior.roots.swapaxes(1, 2), 1)
-            )
-        scale, noise, expected = ((memberships * each).sum(axis=1) for each in (scale, noise, expected))
-        return cls(memberships, centres, roots, scale, noise, expected, logsumexp(joint, axis=1))
 
 
 @dataclass(frozen=True)
@@ -145,10 +114,7 @@ def _explain_by(
     centres, memberships, scale = np.zeros((n_tasks, 1)), np.ones((n_tasks, 1)), np.ones(n_tasks)
     for _ in range(n_rounds):
         tasks, before = TaskLikelihoods.of(engine, centres), engine.native.shared()[0]
-        own = OwnPriors.of(
-            prior,
-            [tasks.weigh(*group, prior.scales) for group in zip(prior.centres, prior.roots, strict=True)],
-        )
+        own = OwnPriors.of(prior, [(tasks, *group) for group in zip(prior.centres, prior.roots, strict=True)])
         # Priors that were fitted to each task flatter the evidence. Swap them for the integral over the
         # mixture.
         log_likelihood = engine.solved.log_likelihood + float((own.log_evidence - tasks.log_evidence).sum())
@@ -279,11 +245,6 @@ def read_deviations(
             second_moments=(z.T * rows.shares) @ z,
         )
     return [found[factor] for factor in range(len(columns))]
-
-
-def lower_roots(covariances: Floats) -> Floats:
-    """Cholesky factors of matrices that are definite but for rounding."""
-    return np.asarray(np.linalg.cholesky(covariances * (1 + 1e-11 * np.eye(covariances.shape[-1]))), float)
 
 
 def _without(covariances: Floats, part: Floats) -> Floats:

@@ -83,6 +83,14 @@ class TaskLikelihoods:
         least = 0 if self.learns_noise else -np.inf
         return np.maximum(quadratics * self.noise[:, None], least), log_determinants
 
+    def steps(self, centre: Floats, root: Floats, scale: Floats, noise: Floats) -> Floats:
+        """Each task's posterior mean of z, where its deviation is centre + root z and z ~ N(0, scale I)."""
+        information, _, fitted, pull, _ = self.summaries
+        gain = (scale * self.noise / noise)[:, None, None]
+        pulls = gain * (root.T @ (pull[..., None] + information @ (fitted - centre)[..., None]))
+        precisions = np.eye(len(root)) + gain * (root.T @ information @ root)
+        return np.asarray(np.linalg.solve(precisions, pulls)[..., 0], float)
+
     def weigh(self, centre: Floats, root: Floats, scales: ScalePrior) -> OwnScales:
         quadratics, log_determinants = self.profiles(centre, root, scales.ratios)
         counts = self.counts[:, None]

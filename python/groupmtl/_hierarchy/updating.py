@@ -13,8 +13,9 @@ import numpy as np
 from groupmtl._families import Gaussian
 from groupmtl._fitted import Deviations, Parent, Population
 from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
-from groupmtl._hierarchy.placing import TOLERANCE, Component, weigh
-from groupmtl._hierarchy.posterior import OwnPriors, Posterior, calibrate, read_deviations, read_shared
+from groupmtl._hierarchy.own_priors import OwnPriors
+from groupmtl._hierarchy.placing import TOLERANCE, Component, view
+from groupmtl._hierarchy.posterior import Posterior, calibrate, read_deviations, read_shared
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.typing import Floats, Ints
 
@@ -144,7 +145,7 @@ def _with_own_priors(old: Posterior, rows: Rows, n_old: int) -> Posterior:
         Component(share, place @ centre, place @ root, old.population.root.T, prior.scales)
         for share, centre, root in zip(prior.shares, prior.centres, prior.roots, strict=True)
     ]
-    own = OwnPriors.of(prior, [weigh(alone, each, old.noise[-1]) for each in components])
+    own = OwnPriors.of(prior, [view(alone, each, old.noise[-1]) for each in components])
     if rows.learns_task_noise:
         noise[new], expected[new] = own.noise, own.expected_noise
     tasks = replace(

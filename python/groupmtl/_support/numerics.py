@@ -15,3 +15,8 @@ def group_medians(values: Floats, weights: Floats, groups: Ints, n_groups: int =
 def triangular_root(factor: Floats) -> Floats:
     """A lower triangle L, no wider than high, with L L' = factor factor'. No digits are lost to squaring."""
     return np.asarray(np.linalg.qr(factor.T, mode="r")).T
+
+
+def lower_roots(covariances: Floats) -> Floats:
+    """Cholesky factors of matrices that are definite but for rounding."""
+    return np.asarray(np.linalg.cholesky(covariances * (1 + 1e-11 * np.eye(covariances.shape[-1]))), float)

@@ -9,9 +9,9 @@ from groupmtl._families import Family, Gaussian
 from groupmtl._fitted import Deviations
 from groupmtl._hierarchy.drift.series import Series, effects
 from groupmtl._hierarchy.engine import NO_SCALES, NOISE, Engine, Hyperprior, given_prior, plan_levels
-from groupmtl._hierarchy.posterior import lower_roots
 from groupmtl._hierarchy.structure import Likelihood, fitted_family
 from groupmtl._support.native import core
+from groupmtl._support.numerics import lower_roots
 from groupmtl._support.typing import Floats
 
 _TOL, _STEPS = 0.05, 20  # of the solves here, each of which is one step of an outer loop
