@@ -33,14 +33,15 @@ from groupmtl._support.typing import Floats, Ints
 # Trees are grown on a sample of the observations, because each fold copies their features: at most so many,
 # and down to a third of that where the features would pass the second figure.
 _MOST_OBSERVATIONS, _MOST_NUMBERS = 200_000, 2e7
-_FEWEST_ROWS = 20
+_FEWEST_ROWS = 20  # fewer could not show that trees help
+_PROBED_ROWS = 300  # they give a variance to about a tenth
 # Up to this many rows, a pilot's curves and variances would flatter it on the rows that they were learned
-# from, and are learned again on each fold.
+# from. They are learned again on each fold, unless observations × features pass the second figure.
 _FEW_ROWS, _FEW_NUMBERS = 300, 20_000
 # Beyond so many rows boosting does as well as random trees, in far less room. Beside the intercepts alone, a
 # third of them are enough for that.
 _MOST_ROWS_OF_RANDOM = 3000
-_ROWS_FOR_THREADS = 5000
+_ROWS_FOR_THREADS = 5000  # below them a step is over before threads have started
 # Trees double in size after each step that gains. That takes this much log likelihood in all, and for each
 # row.
 _FEWEST_LEAVES, _MOST_LEAVES = 8, 128
@@ -98,9 +99,8 @@ def grow_trees(
     margins[:, is_drawn] = [each for _, each in found]
     if data is not whole:
         margins[:, ~is_drawn] = tree_margins(trees, whole.reweighted(~is_drawn))
-    return _with_level_variances(
-        trees, table[rng.permutation(len(table))[:_FEW_ROWS]], layout.n_outputs
-    ), margins
+    probe = table[rng.permutation(len(table))[:_PROBED_ROWS]]
+    return _with_level_variances(trees, probe, layout.n_outputs), margins
 
 
 def _deal(data: RowData, layout: TreeRows, n_folds: int, rng: np.random.RandomState) -> Ints:
@@ -136,7 +136,7 @@ class _Contest:
         if isinstance(self._family, Student):
             self._family = replace(self._family, scale=first.scale * float(np.sqrt(first.noise)))
         self._weights = np.ones(len(data.rows)) if data.weight is None else data.weight / data.weight.mean()
-        self._unit = 1.0
+        self._unit = 1.0  # of the losses: for Gaussian rows, the pilot's mean squared error
 
     def run(self) -> tuple[tuple[Forest, ...], Floats]:
         """Each fold's forest, or none, and their out-of-fold margins."""
@@ -147,9 +147,8 @@ class _Contest:
                 return (), np.zeros(len(self._weights))
         found = [self._standing(growers)]
         self._enter(growers, found, self._n_rows <= _MOST_ROWS_OF_RANDOM)
-        if not self._weigh(found)[
-            1:
-        ].any():  # where trees mend nothing, they do not replace the slopes either
+        # Where trees mend nothing, they would not replace the slopes either.
+        if not self._weigh(found)[1:].any():
             return (), np.zeros(len(self._weights))
         growers = [Grower(fold, pilot.bare()) for fold, pilot in zip(self._folds, self._pilots, strict=True)]
         self._enter(growers, found, self._n_rows <= _MOST_ROWS_OF_RANDOM / 3)
@@ -176,10 +175,8 @@ class _Contest:
             self._each(growers, Grower.boost, n_leaves)
             now = self._standing(growers)
             gain = best.loss - now.loss
-            best, idle = (
-                now if gain > 0 else best,
-                0 if gain > _LEAST_GAIN + _LEAST_GAIN_EACH * len(self._weights) else idle + 1,
-            )
+            best = now if gain > 0 else best
+            idle = 0 if gain > _LEAST_GAIN + _LEAST_GAIN_EACH * len(self._weights) else idle + 1
             n_leaves = n_leaves if idle else min(2 * n_leaves, _MOST_LEAVES)
             if idle == _PATIENCE or not any(each.trees for each in best.by_fold):
                 break
