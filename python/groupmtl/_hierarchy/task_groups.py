@@ -236,9 +236,9 @@ def _propose(everyone: _Quadratics, counts: Floats, root: Floats, own_coefficien
     if screened[best][0] <= 0:
         return None
     if len(others) >= size / 3:
-        # Fitted priors flatter their own tasks by as much as they wrong others, so their sum is fair.
-        gains = [each.gains(screened[best][1], root) for each in (tasks, everyone.take(others))]
-        if sum(map(np.mean, gains)) <= 2 * np.hypot(*map(sem, gains)):
+        # Without groups, a few steps of EM flatter their own tasks by up to twice what they wrong others.
+        own, other = (each.gains(screened[best][1], root) for each in (tasks, everyone.take(others)))
+        if own.mean() / 2 + other.mean() <= np.hypot(sem(own) / 2, sem(other)):
             return None
     labels = cloud.groups()  # slower, and better at the number of groups where they are clean
     gain, groups = screen(labels)
