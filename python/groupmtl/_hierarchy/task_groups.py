@@ -147,7 +147,8 @@ def _search(
     # The comparison is made where neither side is given the correlations of the whole for nothing.
     rows, (axes, sizes, _) = quadratics.as_rows(), np.linalg.svd(root)
     turned, plain = axes * sizes, np.diag(np.linalg.norm(root, axis=1))
-    unsplit = _fit_groups(rows, np.zeros_like(labels), plain, turned, limits, whole)[0]
+    like = whole if whole and whole.is_correlated and quadratics.are_costly else None
+    unsplit = _fit_groups(rows, np.zeros_like(labels), plain, turned, limits, like)[0]
     best, found = unsplit + WORTHWHILE, None
     for _ in range(_REASSIGNMENTS):
         evidence, groups = _fit_groups(rows, labels, plain, turned, limits)
@@ -176,7 +177,7 @@ def _fit_groups(
 
     A group's covariance starts out diagonal in `basis`, and the centres scatter along `axes`, as the tasks of
     the whole do. Groups too small for a prior of their own are dissolved by the next assignment; until then
-    the evidence is minus infinity. `like` is an earlier fit of the same tasks, as one group.
+    the evidence is minus infinity. `like` is an earlier fit of the same tasks, whose correlations are a start.
     """
     q, sizes = len(basis), np.bincount(labels)
     ties = Ties(np.arange(q), np.arange(q), np.zeros(q, dtype=int), np.full(q, -1.0))
@@ -187,7 +188,8 @@ def _fit_groups(
         variances = Variances(engine, Likelihood(own), ties, np.zeros(q), [ties], limits)
         variances.fit()
         variances.fit_deviations()
-        if like is not None and like.is_correlated:
+        uncorrelated = variances.log_evidence()
+        if like:
             variances.adopt_correlations(like)
         else:
             variances.fit_correlations(0)
@@ -195,7 +197,7 @@ def _fit_groups(
         both = np.hstack([basis @ variances.solved.roots[0], axes @ doubt.T])
         share = sizes[label] / sizes[sizes >= SMALLEST_GROUP].sum()
         groups.append(Group(share, axes @ centre, triangular_root(both)))
-        evidence += variances.log_evidence() + sizes[label] * np.log(share)
+        evidence += max(variances.log_evidence(), uncorrelated) + sizes[label] * np.log(share)
     return (evidence if (sizes[sizes > 0] >= SMALLEST_GROUP).all() else -np.inf), groups
 
 
