@@ -76,6 +76,10 @@ class Contest:
         n_shared_curves = 0 if curves is None else int(np.count_nonzero(~curves.varies))
         return Sizes.of(self.validation.data, self.has_outcomes, n_shared_curves)
 
+    @property
+    def n_numeric_features(self) -> int:
+        return int(np.count_nonzero(self._schema.sources.kind[: self._schema.n_linear] == "number"))
+
     def open_with(self, candidate: Hierarchical) -> Entry:
         """At one solve a fold. From now on the others' data have its offsets."""
         given, shared = self._given, self.validation

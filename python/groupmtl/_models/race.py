@@ -22,6 +22,9 @@ _SWITCHES = ("share_mean", "standardize", "intercept_penalty")
 # A subspace or a group must pin down directions that a task's rows would otherwise pay for. Up to three
 # slopes, the hierarchical model learns all their correlations and groups itself.
 _FEWEST_SLOPES, _FEWEST_RESOLVED = 4, 2.0
+# It screens slopes one at a time. With this many numeric columns and few rows a task, it may therefore miss a
+# direction that is spread over them all, and what it found says nothing of the others' chances.
+_MANY_NUMBERS = 10
 # No prior can gain more than the doubt about the slopes costs, and a better one gains a fraction of it. This
 # is the least share of the loss that is worth a search.
 _LEAST_DOUBT = 0.01
@@ -118,9 +121,8 @@ class Race:
             return None
         if self._gains.get(candidate.follows, np.inf) < _CLEAR_GAIN:
             return f"it refines {candidate.follows}, which did not beat Independent"
-        if (gain := self._gains.get("JointLasso", 0.0)) > self._gains.get(
-            candidate.follows, 0.0
-        ) + _SPARSE_GAIN:
+        gain = self._gains.get("JointLasso", 0.0)
+        if gain > self._gains.get(candidate.follows, 0.0) + _SPARSE_GAIN:
             return f"it selects no features, and JointLasso gained {gain:.0%} on Independent by doing so"
         return None
 
@@ -227,15 +229,16 @@ def _nothing_to_find(contest: Contest, entries: list[Entry]) -> str | None:
 def _no_room(contest: Contest, model: Model) -> str | None:
     """Why this hierarchical fit leaves no room for a better structure of the slopes."""
     n_slopes, resolved = _varying_slopes(model)
+    n_numbers, rows = contest.n_numeric_features, model.task_rows.mean()
+    if n_numbers >= _MANY_NUMBERS and 2 <= rows < 2 * n_numbers:
+        return None
     if contest.has_outcomes:  # its prior is no guide, and every slope is in doubt
         resolved = contest.validation.data.n_features
-    elif 2 * contest.sizes.n_shared_curves > contest.sizes.n_features:
-        return "most features are curves that all tasks share, and only Hierarchical learns their smoothness"
     elif n_slopes < _FEWEST_SLOPES:
         return f"only {n_slopes} slope(s) vary by task, and Hierarchical learns their structure"
     elif resolved < _FEWEST_RESOLVED:
         return f"a task's rows resolve only {resolved:.1f} of its slopes, too few to show a structure"
-    if (doubt := resolved / model.task_rows.mean()) < _LEAST_DOUBT:
+    if (doubt := resolved / rows) < _LEAST_DOUBT:
         return f"tasks have so many rows that doubt about their slopes is only {doubt:.1%} of the loss"
     return None
 
