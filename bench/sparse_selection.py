@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.linear_model import MultiTaskLassoCV
 from sklearn.utils import Bunch
 
-from groupmtl import JointLassoRegressor
+from groupmtl import AutoMTLRegressor, JointLassoRegressor
 from measuring import print_row
 from target_data import measure
 
@@ -19,6 +19,7 @@ ROWS, TEST_ROWS, FEATURES, TARGETS, USED = 100, 1000, 1000, 10, 10
 MODELS = {
     "JointLasso": JointLassoRegressor(random_state=0),
     "JointLasso, relax=0": JointLassoRegressor(relax=0, random_state=0),
+    "AutoMTL": AutoMTLRegressor(random_state=0),
     "MultiTaskLassoCV": MultiTaskLassoCV(alphas=30, eps=1e-2, tol=1e-3),
 }
 

@@ -1,9 +1,12 @@
 """The turns of AutoMTL's candidates. Listed ones are all tuned in full. Its own are searched frugally, and
 are dropped as soon as they cannot earn weight, by counts and scores and never by the clock."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
+from traceback import walk_stack
 
 import numpy as np
 
@@ -137,7 +140,8 @@ class Race:
         mixed = self._entries.get("Hierarchical")
         if label == "Independent" and mixed and _no_room(contest, mixed.member):
             contest.validation.enough_rows = _YARDSTICK_ROWS
-            estimator.set_params(standardize=mixed.member.setting.standardize)
+            if contest.n_numeric_features < 2:  # there are no units to reconcile
+                estimator.set_params(standardize=mixed.member.setting.standardize)
         if tuned := self._tuned.get(candidate.follows or ""):
             # The penalised models agree on the switches.
             estimator.set_params(
@@ -261,9 +265,10 @@ def _warn_if_long(works: dict[str, float], sizes: Sizes) -> bool:
         return False
     sharing = [label for label, each in CANDIDATES.items() if label in works and each.model != "Independent"]
     advice = f"{min(sharing, key=works.__getitem__)} alone is faster" if sharing else "Fewer folds are faster"
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
     warnings.warn(
         f"AutoMTL may take a minute or more on {sizes.n_tasks:,} tasks of {sizes.n_features:,} features. "
         f"{advice}, and verbose=1 shows the time left.",
-        stacklevel=8,
+        stacklevel=1 + len(list(takewhile(lambda name: name.startswith("groupmtl._"), modules))),
     )
     return True
