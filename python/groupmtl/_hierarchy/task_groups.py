@@ -177,7 +177,7 @@ def _fit_groups(
 
     A group's covariance starts out diagonal in `basis`, and the centres scatter along `axes`, as the tasks of
     the whole do. Groups too small for a prior of their own are dissolved by the next assignment; until then
-    the evidence is minus infinity. `like` is an earlier fit of the same tasks, whose correlations are a start.
+    the evidence is minus infinity. `like` is an earlier fit of the same tasks, to start the correlations.
     """
     q, sizes = len(basis), np.bincount(labels)
     ties = Ties(np.arange(q), np.arange(q), np.zeros(q, dtype=int), np.full(q, -1.0))
