@@ -1,7 +1,8 @@
 """Forecasts of each task's last quarter: python bench/forecasts.py --data FOLDER [PANEL ...]
 
 A cell is the test loss, the share of test rows within the 90% intervals, and the fit's processor seconds on
-one thread. Every model but the first is given `time_column`. A classifier has no interval for a label.
+one thread. Every model but the first is given `time_column`. The last two are AutoMTL with `nonlinear`. A
+classifier has no interval for a label.
 """
 
 import io
@@ -41,9 +42,9 @@ TABLES |= {"muscatine": "age", "doctor": "year", "patents": "year"}
 MODELS = {
     "no time_column": ("Hierarchical", {"time_column": None}),
     "Hierarchical": ("Hierarchical", {}),
-    "curves": ("Hierarchical", {"nonlinear": "curves"}),
     "AutoMTL": ("AutoMTL", {}),
-    "AutoMTL curves": ("AutoMTL", {"nonlinear": "curves"}),
+    "curves": ("AutoMTL", {"nonlinear": "curves"}),
+    "trees": ("AutoMTL", {"nonlinear": "trees"}),
 }
 
 

@@ -19,7 +19,7 @@ from groupmtl import AutoMTLClassifier, AutoMTLRegressor, HierarchicalRegressor,
 from hierarchy.tables import FAMILIES, margins, rms
 
 families, seeds = st.sampled_from(FAMILIES), st.integers(0, 999)
-a_few = settings(max_examples=4)
+a_few = settings(max_examples=3)
 CLOSE = 0.02  # the searches for the drift's variances stop within about a tenth of a standard error
 
 

@@ -94,7 +94,9 @@ class Hierarchy:
             posterior = explain(rows, structure, null_space, limits.tol, engine)
             choices = replace(choices, standardize=structure.standardize)  # the first class decides for all
             if (feature := schema.time_feature) is not None:
-                pilot = Pilot.learn(_series(rows, data), structure, posterior, feature, options.is_classical)
+                pilot = Pilot.learn(
+                    _series(rows, data), structure, posterior, feature, options.is_classical, limits.tol
+                )
                 drift, posterior = Drifting.learn(pilot, structure, learner, columns, choices, limits.tol)
                 structure = drift.structure
                 drifts.append(drift)

@@ -13,6 +13,7 @@ from scipy import linalg
 from groupmtl._families import Family
 from groupmtl._fitted import Deviations, SharedDrift
 from groupmtl._hierarchy.drift.processes import Clock, OwnDrift, learn_shared
+from groupmtl._hierarchy.drift.search import ROUGH
 from groupmtl._hierarchy.drift.series import Series, effects, kept_factors, mean_margins
 from groupmtl._hierarchy.drift.working import Moments, Working
 from groupmtl._hierarchy.posterior import Posterior
@@ -55,7 +56,13 @@ class Pilot:
 
     @classmethod
     def learn(
-        cls, series: Series, structure: Structure, plain: Posterior, feature: int, has_one_noise: bool
+        cls,
+        series: Series,
+        structure: Structure,
+        plain: Posterior,
+        feature: int,
+        has_one_noise: bool,
+        tol: float,
     ) -> Self:
         """`plain` is the posterior of these rows without drift, and `feature` the time's."""
         rows, tasks, kept = series.rows, plain.factors[0], kept_factors(plain)
@@ -80,18 +87,19 @@ class Pilot:
         )
         trend, bounds = rows.features[:, [feature, -1]], Likelihood(rows)
         # Other modes are looked for in the second round, once each drift is about clear of the other.
-        for done in range(_ROUNDS if rounds.has_sites else _ROUNDS_OF_VARIANCES):
+        n_rounds = _ROUNDS if rounds.has_sites else _ROUNDS_OF_VARIANCES
+        for done, near in enumerate([ROUGH] * (n_rounds // 2) + [tol] * (n_rounds - n_rounds // 2)):
             system = rounds.system(working, own, shared)
             if len(knots):
                 # The tasks' own changes say what size to expect of the shared one.
                 change = own.process.variance - float(own.process.covariances(np.array(clock.span)))
                 unit = own.noise * (1 / own.precision + change)
                 starts = [point, *clock.starts[1:]] if done == 1 else [point]
-                point = learn_shared(clock, knots, system.likelihood_of_knots(), unit, starts)
+                point = learn_shared(clock, knots, system.likelihood_of_knots(), unit, starts, near)
                 shared = SharedDrift(clock.process(point, unit), knots)
             working = rounds.solved(system, working, own, shared, bounds)
             own = own if rows.family.is_quadratic else own.at_noise(working.noise)
-            own = own.learned(rounds.residuals(working), rounds.own_columns, trend, explores=done == 1)
+            own = own.learned(rounds.residuals(working), rounds.own_columns, trend, near, explores=done == 1)
             working = replace(working, noise=own.noise)
         return cls(own, shared, kept, rounds.settled(working, own, shared, 2))
 

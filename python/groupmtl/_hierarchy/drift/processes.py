@@ -86,7 +86,9 @@ def _sample(series: Series, n_rows: float) -> Ints:
     )
 
 
-def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, starts: list[Floats]) -> Floats:
+def learn_shared(
+    clock: Clock, knots: Floats, rows: Floats, unit: float, starts: list[Floats], tol: float
+) -> Floats:
     """The point of the shared process. `rows` are a likelihood of the path's values at the knots: the last
     column is the others times those, plus a standard normal noise."""
     lags, places = np.unique(np.abs(knots[:, None] - knots), return_inverse=True)
@@ -99,7 +101,7 @@ def learn_shared(clock: Clock, knots: Floats, rows: Floats, unit: float, starts:
         whitened = linalg.solve_triangular(root, target, lower=True, check_finite=False)
         return np.log(np.diag(root)) + np.square(whitened) / 2, _penalty(point, _EXPECTED_SHARED)
 
-    return least(loss, starts, clock.bounds)
+    return least(loss, starts, clock.bounds, tol)
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class OwnDrift:
             self, point=np.concatenate([self.point[:4], [np.log(noise / self.unit)], self.point[5:]])
         )
 
-    def learned(self, series: Series, own: Floats, trend: Floats, *, explores: bool) -> Self:
+    def learned(self, series: Series, own: Floats, trend: Floats, tol: float, *, explores: bool) -> Self:
         """From Gaussian rows whose targets lack the shared part. `own` are the columns that vary by task. The
         population's coefficients on `trend` are integrated out, as few tasks leave them uncertain."""
         rows, kept = series.rows, _sample(series, _MOST_WORK / (3 + own.shape[1]) ** 2)
@@ -173,7 +175,7 @@ class OwnDrift:
         bounds += [_FREEDOM_BOUNDS if self.learns_task_noise else held]
         bounds += [_SIZE_BOUNDS if kind in self.kinds else held for kind in range(3)]
         starts = [np.append(each, self.point[4:]) for each in self.clock.starts[1:] if explores]
-        return replace(self, point=least(loss, [self.point, *starts], bounds))
+        return replace(self, point=least(loss, [self.point, *starts], bounds, tol))
 
     def noises(self, series: Series, own: Floats) -> Floats:
         """Each task's, given such rows."""

@@ -17,19 +17,22 @@ Loss = Callable[[Floats], tuple[Floats, float]]
 _DIFFERENCE = 1e-5
 _LEAST_CURVATURE = 0.2  # about the priors'
 _LONGEST_STEP, _MOST_STEPS, _MOST_HALVINGS = 2.0, 40, 8
-_ENOUGH = 3e-3  # of the gain that is still expected, which is a tenth of a standard error from the mode
+# In standard errors from the mode: the most that is asked for, and enough to compare modes or to begin with.
+_FINEST, ROUGH = 0.1, 1.0
 
 
-def least(loss: Loss, starts: list[Floats], bounds: list[tuple[float, float]]) -> Floats:
-    """The best of the minima that the starts lead to. Equal bounds hold a coordinate."""
+def least(loss: Loss, starts: list[Floats], bounds: list[tuple[float, float]], tol: float) -> Floats:
+    """The best of the minima that the starts lead to, to `tol` standard errors. Equal bounds hold a value."""
     lower, upper = np.transpose(bounds)
-    found = [_descend(loss, np.clip(each, lower, upper), lower, upper) for each in starts]
-    # Two starts that reach one mode differ by less than the tolerance, and rounding must not pick among them.
-    best = min(value for value, _ in found)
-    return next(point for value, point in found if value <= best + 10 * _ENOUGH)
+    best = np.clip(starts[0], lower, upper)
+    if starts[1:]:
+        found = [_descend(loss, np.clip(each, lower, upper), lower, upper, ROUGH) for each in starts]
+        # Rounding must not pick among starts that reach one mode.
+        best = next(point for value, point in found if value <= min(each for each, _ in found) + 0.1)
+    return _descend(loss, best, lower, upper, max(tol, _FINEST))[1]
 
 
-def _descend(loss: Loss, point: Floats, lower: Floats, upper: Floats) -> tuple[float, Floats]:
+def _descend(loss: Loss, point: Floats, lower: Floats, upper: Floats, tol: float) -> tuple[float, Floats]:
     def terms_at(point: Floats) -> Floats:
         return np.append(*loss(point))
 
@@ -46,7 +49,7 @@ def _descend(loss: Loss, point: Floats, lower: Floats, upper: Floats) -> tuple[f
     for _ in range(_MOST_STEPS):
         check_cancelled()
         step = _step_within(gradient, hessian, point <= lower, point >= upper)
-        if -(gradient @ step) / 2 < _ENOUGH:
+        if -(gradient @ step) < tol**2:
             break
         step /= max(np.abs(step).max() / _LONGEST_STEP, 1.0)
         for halvings in range(_MOST_HALVINGS):
