@@ -22,6 +22,7 @@ from groupmtl._families import Student
 from groupmtl._fitted.trees import Forest, Trees
 from groupmtl._hierarchy.fitting import Options
 from groupmtl._input import Schema
+from groupmtl._input.curves import feature_values
 from groupmtl._nonlinear.ensembles import Fold, Grower, Standing
 from groupmtl._nonlinear.extending import with_curves
 from groupmtl._nonlinear.pilot import Pilot, learn_pilots
@@ -111,7 +112,14 @@ def _deal(data: RowData, layout: TreeRows, n_folds: int, rng: np.random.RandomSt
         matrix = data.features.matrix
         hashes = fingerprints(as_compressed(matrix) if is_compressed(matrix) else matrix)
         point = number_points(task, [hashes[layout.rows], *layout.ids[1:]])
-    dealt = assign_folds(task[np.unique(point, return_index=True)[1]], n_folds, rng)
+    firsts = np.unique(point, return_index=True)[1]
+    if data.time_feature is None:
+        dealt = assign_folds(task[firsts], n_folds, rng)
+    else:
+        # Folds are spans of time. Between its neighbours, trees would pass for knowing a row's drift.
+        times = feature_values(data.features.matrix, data.time_feature)[layout.rows]
+        order = np.argsort(times[firsts], kind="stable")
+        dealt = assign_folds(task[firsts][order], n_folds, None)[np.argsort(order)]
     return np.where(dealt < 0, rng.randint(n_folds, size=len(dealt)), dealt)[point]
 
 
@@ -131,7 +139,7 @@ class _Contest:
     def __init__(self, data: RowData, folds: list[Fold], pilots: list[Pilot]) -> None:
         self._folds, self._pilots, first = folds, pilots, pilots[0]
         self._held = [~each.is_training[each.layout.cells[0]] for each in folds]
-        self._n_rows = len(folds[0].inputs)
+        self._n_rows, self._has_time = len(folds[0].inputs), data.time_feature is not None
         self._family, self._targets = first.rows.family, first.rows.target * (not first.rows.family.has_units)
         if isinstance(self._family, Student):
             self._family = replace(self._family, scale=first.scale * float(np.sqrt(first.noise)))
@@ -147,11 +155,13 @@ class _Contest:
                 return (), np.zeros(len(self._weights))
         found = [self._standing(growers)]
         self._enter(growers, found, self._n_rows <= _MOST_ROWS_OF_RANDOM)
-        # Where trees mend nothing, they would not replace the slopes either.
-        if not self._weigh(found)[1:].any():
-            return (), np.zeros(len(self._weights))
-        growers = [Grower(fold, pilot.bare()) for fold, pilot in zip(self._folds, self._pilots, strict=True)]
-        self._enter(growers, found, self._n_rows <= _MOST_ROWS_OF_RANDOM / 3)
+        # Where trees mend nothing, they would not replace the slopes either. In place of a trend in time they
+        # would take any column that has moved with it.
+        if self._weigh(found)[1:].any() and not self._has_time:
+            growers = [
+                Grower(fold, pilot.bare()) for fold, pilot in zip(self._folds, self._pilots, strict=True)
+            ]
+            self._enter(growers, found, self._n_rows <= _MOST_ROWS_OF_RANDOM / 3)
         weights = self._weigh(found)
         used = [(w, each) for w, each in zip(weights[1:], found[1:], strict=True) if w]
         if not (used and self._earn_place(found, weights)):
