@@ -238,6 +238,8 @@ def _no_room(contest: Contest, model: Model) -> str | None:
         return None
     if contest.has_outcomes:  # its prior is no guide, and every slope is in doubt
         resolved = contest.validation.data.n_features
+    elif 2 * contest.sizes.n_shared_curves > contest.sizes.n_features:
+        return "most features are curves that all tasks share, and only Hierarchical learns their smoothness"
     elif n_slopes < _FEWEST_SLOPES:
         return f"only {n_slopes} slope(s) vary by task, and Hierarchical learns their structure"
     elif resolved < _FEWEST_RESOLVED:
