@@ -157,6 +157,16 @@ def test_added_tasks_get_paths_and_leave_the_old_ones(family, tmp_path):
     assert_array_equal(groupmtl.load(tmp_path / "model").predict_interval(X), model.predict_interval(X))
 
 
+def test_counts_far_above_the_forecast_are_taken_in():
+    data = small("poisson")
+    model = model_of("poisson", varying=[]).fit(data.X, data.y)
+    new = pd.DataFrame({"site": 99, "t": np.repeat([8.0, 9], 3), "x": np.tile([-2.0, 0, 2], 2)})
+    counts = np.round(1e4 * np.exp(0.5 * new.x))
+    model.add_tasks(new, counts).update(new.assign(site=0), counts)
+    for rows in (new, new.assign(site=0)):
+        assert_allclose(model.predict(rows), counts, rtol=0.2)
+
+
 def test_groups_of_tasks_are_found():
     data = walks(n_tasks=20, n_times=20)
     group = data.X.site % 2

@@ -16,7 +16,9 @@ from groupmtl._support.typing import Floats
 
 _TOL, _STEPS = 0.05, 20  # of the solves here, each of which is one step of an outer loop
 _MOST_FLOPS = 5e8
-_LEAST_SHARE = 1e-9  # of a margin's precision, that which does not come from its own row
+# Of a margin's precision, at least this share is taken to come from the other rows. That moves no fixed point
+# of the means, and holds where a large count, or doubt that add_tasks leaves as it is, seems to leave none.
+_LEAST_SHARE = 0.01
 _LEAST_WEIGHT = 0.05  # of a row's, that which its levels' effects leave to the noise
 _SCALE_BOUNDS = (-10.0, 1.0)  # of the log factor on a covariance that the drift may have taken over
 
@@ -84,7 +86,8 @@ class Working:
         if self.family.is_quadratic:
             return self
         precisions = self.series.rows.weight * self.precisions / self.noise
-        variances = moments.variances / np.maximum(1 - precisions * moments.variances, _LEAST_SHARE)
+        variances = np.minimum(moments.variances, (1 - _LEAST_SHARE) / precisions)
+        variances /= 1 - precisions * variances
         gaps = self.targets - self.cutting_effects - moments.means
         return self._matched(moments.means - variances * precisions * gaps, variances, bounds)
 
