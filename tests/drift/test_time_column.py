@@ -157,14 +157,18 @@ def test_added_tasks_get_paths_and_leave_the_old_ones(family, tmp_path):
     assert_array_equal(groupmtl.load(tmp_path / "model").predict_interval(X), model.predict_interval(X))
 
 
-def test_counts_far_above_the_forecast_are_taken_in():
-    data = small("poisson")
-    model = model_of("poisson", varying=[]).fit(data.X, data.y)
-    new = pd.DataFrame({"site": 99, "t": np.repeat([8.0, 9], 3), "x": np.tile([-2.0, 0, 2], 2)})
-    counts = np.round(1e4 * np.exp(0.5 * new.x))
-    model.add_tasks(new, counts).update(new.assign(site=0), counts)
-    for rows in (new, new.assign(site=0)):
-        assert_allclose(model.predict(rows), counts, rtol=0.2)
+def test_a_task_that_is_added_long_after_the_others_is_not_damped_among_its_rows():
+    data = small()
+    model = model_of(varying=[]).fit(data.X, data.y + data.t)
+    new = pd.DataFrame({"site": 99, "t": np.arange(20.0, 26), "x": 0.0})
+    assert_allclose(model.add_tasks(new, new.t).predict(new), new.t, atol=0.5)
+
+
+def test_added_counts_converge_where_the_population_is_in_great_doubt():
+    data = walks("poisson", n_tasks=1, n_times=4, repeats=3)
+    model = model_of("poisson").fit(data.X.assign(x=data.X.x / 20), data.y)
+    new = pd.DataFrame({"site": 99, "t": np.arange(20) // 4, "x": np.cos(np.arange(20))})
+    assert model.add_tasks(new, np.full(20, 30)).predict(new).mean() == pytest.approx(30, rel=0.1)
 
 
 def test_groups_of_tasks_are_found():

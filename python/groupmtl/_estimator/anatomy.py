@@ -54,7 +54,7 @@ def _parts(model: Model, cells: Cells) -> Iterator[tuple[str, Floats]]:
             own = np.flatnonzero(curves.block == block)
             names = [schema.column_name(at) for at in columns[:, own[0]] if at >= 0]
             yield " × ".join(names) if names[1:] else f"curve of {names[0]}", shared(schema.n_linear + own)
-    yield "tasks", model.task_term.margins(cells) - shared(slice(None))
+    tasks = model.task_term.margins(cells) - shared(slice(None))
     for term in model.terms:
         if isinstance(term, FactorEffects):
             yield f"factor {schema.factors[term.factor - 1].name}", term.margins(cells)
@@ -64,7 +64,12 @@ def _parts(model: Model, cells: Cells) -> Iterator[tuple[str, Floats]]:
             common = term.unit * np.array([each.shared_moments(cells.times)[0] for each in term.paths])
             if len(term.paths[0].means):
                 yield "shared drift", common
-            yield "tasks' drift", term.margins(cells) - common
+            # A path of long range also holds part of its task's level.
+            own, counts = term.margins(cells) - common, np.bincount(cells.task)[cells.task]
+            levels = np.array([np.bincount(cells.task, each)[cells.task] for each in own]) / counts
+            tasks = tasks + levels
+            yield "tasks' drift", own - levels
+    yield "tasks", tasks
 
 
 def describe_terms(fitted: Fitted) -> list[str]:

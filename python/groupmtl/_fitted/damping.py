@@ -66,12 +66,21 @@ class Damping(Term):
         by_factor |= {
             each.factor: each.slopes(self.feature) for each in terms if isinstance(each, FactorEffects)
         }
-        first, last = self.spans[0][-1]
-        margins = np.multiply.outer(slopes[:, -1], _lost(times - np.clip(times, first, last), last - first))
+        # A task that was added has been fitted with every slope at its own times, whatever their spans.
+        task = self._spans(0, levels[0])
+
+        def lost(spans: Floats, reach: float) -> Floats:
+            hull = np.minimum(spans[0], task[0]), np.maximum(spans[1], task[1])
+            distance = times - np.clip(times, *hull)
+            return distance - reach * np.tanh(distance / reach) if reach else distance
+
+        population = self.spans[0][-1]
+        margins = np.multiply.outer(slopes[:, -1], lost(population, population[1] - population[0]))
         for factor, own in by_factor.items():
             level = np.minimum(levels[factor], len(self.spans[factor]) - 1)
-            lost = _lost(self._beyond(factor, level, times), _OWN_REACH * self.lengths[factor])
-            margins = margins + own[:, level] * lost
+            margins = margins + own[:, level] * lost(
+                self._spans(factor, level), _OWN_REACH * self.lengths[factor]
+            )
         return -margins
 
     def doubt(self, cells: Cells) -> Doubt:
@@ -79,17 +88,13 @@ class Damping(Term):
 
     def ahead(self, task: Ints, times: Floats) -> Floats:
         """How much of the widening holds: none within a task's span, and all from some way outside it."""
-        distance, full = np.abs(self._beyond(0, task, times)), _FULLY_AHEAD * self.lengths[0]
+        distance, full = np.abs(times - np.clip(times, *self._spans(0, task))), _FULLY_AHEAD * self.lengths[0]
         return np.minimum(distance, full) / (full or 1.0)
 
     def inflation(self, cells: Cells) -> Floats:
         return 1 + (self.widening - 1) * self.ahead(cells.task, cells.times)
 
-    def _beyond(self, factor: int, level: Ints, times: Floats) -> Floats:
-        """How far the times lie outside their levels' spans. A level without rows has the population's."""
-        spans = np.where(np.isfinite(self.spans[factor]), self.spans[factor], self.spans[factor][-1])
-        return times - np.clip(times, spans[level, 0], spans[level, 1])
-
-
-def _lost(distance: Floats, reach: float) -> Floats:
-    return distance - reach * np.tanh(distance / reach) if reach else distance
+    def _spans(self, factor: int, level: Ints) -> Floats:
+        """The levels' first times, and their last. A level without rows has the population's."""
+        spans = self.spans[factor][np.minimum(level, len(self.spans[factor]) - 1)]
+        return np.moveaxis(np.where(np.isfinite(spans), spans, self.spans[factor][-1]), -1, 0)

@@ -54,7 +54,7 @@ def absorb_in_time(old: Posterior, series: Series, keeps_old: bool) -> Posterior
         new = absorb(wide, independent, keeps_old)
         found = paths_of(new, both, paths.own, paths.shared)
         if done < n_rounds:
-            margins = moments(new, found, given)[0]
+            margins = moments(_held(new) if keeps_old else new, found, given)[0]
             working = working.with_sites(margins)
             working = working.with_effects(margins.means, noises, free if keeps_old else priors)
     cutting = working.cutting
@@ -88,9 +88,15 @@ def absorb_in_time(old: Posterior, series: Series, keeps_old: bool) -> Posterior
     posterior = narrowed(replace(new, factors=counted, log_evidence=log_evidence), kept, cutting, found)
     if old.corrections is None:
         return posterior
-    fresh = corrections(new, found, given, working)
+    fresh = corrections(_held(new) if keeps_old else new, found, given, working)
     before = np.pad(old.corrections, ((0, len(fresh) - len(old.corrections)), (0, 0)))
     return replace(posterior, corrections=np.where(rows.counts[:, None] > 0, fresh, before))
+
+
+def _held(wide: Posterior) -> Posterior:
+    """Given the population. Its doubt, which added tasks leave as it is, is no part of their own fit."""
+    factors = [replace(each, loadings=0 * each.loadings) for each in wide.factors]
+    return replace(wide, population=replace(wide.population, root=0 * wide.population.root), factors=factors)
 
 
 def _with_all_levels(wide: Posterior, rows: Rows) -> Posterior:

@@ -17,7 +17,7 @@ from groupmtl._support.typing import Floats
 _TOL, _STEPS = 0.05, 20  # of the solves here, each of which is one step of an outer loop
 _MOST_FLOPS = 5e8
 # Of a margin's precision, at least this share is taken to come from the other rows. That moves no fixed point
-# of the means, and holds where a large count, or doubt that add_tasks leaves as it is, seems to leave none.
+# of the means, and keeps a row whose large count leaves them almost no say from taking a wild step.
 _LEAST_SHARE = 0.01
 _LEAST_WEIGHT = 0.05  # of a row's, that which its levels' effects leave to the noise
 _SCALE_BOUNDS = (-10.0, 1.0)  # of the log factor on a covariance that the drift may have taken over
