@@ -65,10 +65,10 @@ def _parts(model: Model, cells: Cells) -> Iterator[tuple[str, Floats]]:
             if len(term.paths[0].means):
                 yield "shared drift", common
             # A path of long range also holds part of its task's level.
-            own, counts = term.margins(cells) - common, np.bincount(cells.task)[cells.task]
-            levels = np.array([np.bincount(cells.task, each)[cells.task] for each in own]) / counts
+            paths, counts = term.margins(cells) - common, np.bincount(cells.task)[cells.task]
+            levels = np.array([np.bincount(cells.task, each)[cells.task] for each in paths]) / counts
             tasks = tasks + levels
-            yield "tasks' drift", own - levels
+            yield "tasks' drift", paths - levels
     yield "tasks", tasks
 
 
