@@ -13,7 +13,7 @@ classical     lme4's model, which has none
 task_scales   each task's own noise, and how far it strays
 task_groups   groups of tasks, each with a prior of its own
 refining      which of these pieces the evidence supports
-learning      which slopes vary, and how the plainer priors are weighed
+learning      which slopes vary, and how the rival priors are weighed
 structure     what either way of learning hands on
 crossing      the doubt that the levels of crossed factors share
 own_priors    one Gaussian prior for each task, in place of the mixture

@@ -21,7 +21,7 @@ def with_free_intercepts(structure: Structure) -> Structure:
         structure,
         roots=[_widened(structure.roots[0]), *structure.roots[1:]],
         task_prior=replace(prior, roots=np.array([_widened(root) for root in prior.roots])),
-        plainer=tuple((weight, with_free_intercepts(each)) for weight, each in structure.plainer),
+        rivals=tuple((weight, with_free_intercepts(each)) for weight, each in structure.rivals),
     )
 
 

@@ -63,19 +63,22 @@ def learn(
     learner = _Learner(rows, columns, choices, limits)
     best = learner.choose_columns()
     engine, stages = best.variances.engine, [best, *filter(None, [best.narrower])]
-    evidence, plainer = (
+    evidence, rivals = (
         [each.variances.log_evidence() for each in stages],
         [learner.structure(each) for each in stages],
     )
-    prior, gain, slopes = refine(best.variances, limits, learner.dependence(best))
+    prior, gain, slopes, near_miss = refine(best.variances, limits, learner.dependence(best))
     richest = learner.structure(best)
     if best.condensed:
         richest = replace(richest, task_prior=replace(richest.task_prior, scales=prior.scales))
     else:
         richest = replace(richest, task_prior=prior, variance_slopes=slopes)
+        if near_miss:
+            evidence.append(evidence[0] + gain + near_miss[1])
+            rivals.append(replace(richest, task_prior=near_miss[0]))
     weights = _tempered([evidence[0] + gain, *evidence], engine.rows.weight.sum())[1:]
     weights[0] *= gain > 0  # otherwise it is the richest itself
-    richest = replace(richest, plainer=tuple(pair for pair in zip(weights, plainer, strict=True) if pair[0]))
+    richest = replace(richest, rivals=tuple(pair for pair in zip(weights, rivals, strict=True) if pair[0]))
     return richest, engine if engine.rows is rows and not best.condensed else None
 
 

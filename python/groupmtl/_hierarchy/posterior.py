@@ -41,15 +41,15 @@ def explain(
 ) -> Posterior:
     """`engine` is one that has these rows and columns already.
 
-    The means are averaged with those under the plainer priors. The covariances stay the richest prior's, so
+    The means are averaged with those under the rival priors. The covariances stay the richest prior's, so
     the result is that prior's exact posterior about other centres.
     """
     margins = None if engine is None or rows.family.is_quadratic else engine.native.margins()
     richest = _explain_by(rows, structure, null_space, tol, engine, None, True)
     richest = replace(richest, gains=_gains(richest.factors[0], len(richest.population.mean)))
-    if not structure.plainer:
+    if not structure.rivals:
         return richest
-    weights, others = zip(*structure.plainer, strict=True)
+    weights, others = zip(*structure.rivals, strict=True)
     stages = [richest, *(_explain_by(rows, each, null_space, tol, None, margins, False) for each in others)]
 
     def averaged(read: Callable[[Posterior], Any]) -> Floats:

@@ -1,6 +1,7 @@
 """From separate variances on to tasks' own scales, to correlations and to groups, as the evidence allows."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from groupmtl._fitted import TaskPrior
 from groupmtl._hierarchy.structure import SolveLimits, variance_slopes
 from groupmtl._hierarchy.task_groups import SMALLEST_GROUP, find_groups
 from groupmtl._hierarchy.task_scales import TaskLikelihoods, learn_scales
-from groupmtl._hierarchy.variances import Variances
+from groupmtl._hierarchy.variances import WORTHWHILE, Variances
 from groupmtl._support.typing import Floats
 
 _FEWEST_TASKS = 3  # of which one can be told to be unusual
@@ -23,9 +24,17 @@ _ROWS_FOR_SCALES, _WILD = 5, 100
 _DIRECTIONS_FOR_GROUPS, _SHARE_FOR_GROUPS = 1.25, 0.08
 
 
-def refine(variances: Variances, limits: SolveLimits, dependence: float) -> tuple[TaskPrior, float, Floats]:
-    """The tasks' prior, about how much log evidence it has gained, and the `variance_slopes`. `dependence` is
-    how many tasks count as one."""
+class Refined(NamedTuple):
+    prior: TaskPrior
+    gain: float  # roughly, in log evidence
+    variance_slopes: Floats
+    # Groups that fell just short, with their gain over the prior. They are not reported, but have a say in
+    # the means.
+    near_miss: tuple[TaskPrior, float] | None = None
+
+
+def refine(variances: Variances, limits: SolveLimits, dependence: float) -> Refined:
+    """`dependence` is how many tasks count as one."""
     engine, rows = variances.engine, variances.engine.rows
     n_tasks, labels = np.count_nonzero(rows.counts), np.zeros(rows.sizes[0], dtype=int)
     rows_per_task, gain = rows.counts.sum() / n_tasks, 0.0
@@ -52,17 +61,19 @@ def refine(variances: Variances, limits: SolveLimits, dependence: float) -> tupl
     )
     prior = plain()
     if not can_differ:
-        return prior, structural_gain, slopes
+        return Refined(prior, structural_gain, slopes)
 
     directions = variances.solved.determined[0] / n_tasks
     can_group = n_tasks >= 2 * SMALLEST_GROUP * max(dependence - 1, 1)
     can_group &= directions.sum() > max(_DIRECTIONS_FOR_GROUPS, _SHARE_FOR_GROUPS * len(directions))
     if can_group or structural_gain or engine.has_own_tasks:
         tasks = TaskLikelihoods.of(engine)
-    if can_group and (found := find_groups(tasks, variances, limits)):
-        prior = replace(prior, shares=found.shares, centres=found.centres, roots=found.roots)
-        labels, structural_gain = found.labels, structural_gain + found.gain
+    found = find_groups(tasks, variances, limits) if can_group else None
+    if found and found.gain > WORTHWHILE:
+        prior, labels, structural_gain = found.applied_to(prior), found.labels, structural_gain + found.gain
     if structural_gain or engine.has_own_tasks:
         # Scales that were plugged in bias the common level, and the structure explains some outliers away.
         scales = learn_scales(tasks, prior, labels, variances.noise)[0]
-    return prior if scales.is_common else replace(prior, scales=scales), gain + structural_gain, slopes
+    prior = prior if scales.is_common else replace(prior, scales=scales)
+    near_miss = (found.applied_to(prior), found.gain) if found and found.gain <= WORTHWHILE else None
+    return Refined(prior, gain + structural_gain, slopes, near_miss)

@@ -45,8 +45,8 @@ class Structure:
     history: Floats  # of the objective, in the last solve that moved
     standardize: bool
     most_flops: float  # of an exact factorisation
-    # Priors with fewer pieces, whose columns begin this one's, each with its weight in the posterior means.
-    plainer: tuple[tuple[float, "Structure"], ...] = ()
+    # Other priors, whose columns begin this one's, each with its weight in the posterior means.
+    rivals: tuple[tuple[float, "Structure"], ...] = ()
 
 
 class Likelihood:

@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from scipy.stats import sem
 
 from groupmtl._families import Gaussian
+from groupmtl._fitted import TaskPrior
 from groupmtl._groups.geometry import k_means
 from groupmtl._groups.partition import TaskCloud
 from groupmtl._hierarchy.columns import Ties
@@ -48,6 +49,9 @@ class Grouping:
     roots: Floats
     labels: Ints  # each task's likeliest group
     gain: float  # in log evidence
+
+    def applied_to(self, prior: TaskPrior) -> TaskPrior:
+        return replace(prior, shares=self.shares, centres=self.centres, roots=self.roots)
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class _Quadratics:
 
 
 def find_groups(tasks: TaskLikelihoods, whole: Variances, limits: SolveLimits) -> Grouping | None:
-    """None unless it is worthwhile."""
+    """None unless it is worthwhile, or not far from that."""
     information, _, fitted, pull, _ = tasks.summaries
     quadratics = _Quadratics(information, pull + (information @ fitted[..., None])[..., 0])
     root, own_coefficients = whole.solved.roots[0], float(whole.solved.determined[0].sum()) / len(fitted)
@@ -149,21 +153,22 @@ def _search(
     turned, plain = axes * sizes, np.diag(np.linalg.norm(root, axis=1))
     like = whole if whole and whole.is_correlated and quadratics.are_costly else None
     unsplit = _fit_groups(rows, np.zeros_like(labels), plain, turned, limits, like)[0]
-    best, found = unsplit + WORTHWHILE, None
+    best, found = unsplit + WORTHWHILE - _HOPELESS, None
     for _ in range(_REASSIGNMENTS):
         evidence, groups = _fit_groups(rows, labels, plain, turned, limits)
-        if len(groups) < 2 or -np.inf < evidence < best - _HOPELESS:
+        if len(groups) < 2 or -np.inf < evidence < max(best, unsplit + WORTHWHILE) - _HOPELESS:
             break
         if evidence > best:
             best, found = evidence, (groups, labels)
         moved = quadratics.likeliest(groups)
-        if np.mean(moved != labels) <= _SETTLED * (found is not None):
+        if np.mean(moved != labels) <= _SETTLED * (best > unsplit + WORTHWHILE):
             break
         labels = moved
     if found is None:
         return None
     groups = found[0]
-    if whole and whole.is_correlated and np.bincount(found[1]).max() < _TASKS_PER_COLUMN * len(root):
+    are_small = np.bincount(found[1]).max() < _TASKS_PER_COLUMN * len(root)
+    if best > unsplit + WORTHWHILE and are_small and whole and whole.is_correlated:
         evidence, rivals = _fit_groups(rows, found[1], turned, turned, limits)
         best, groups = (evidence, rivals) if evidence > best else (best, groups)
     shares, centres, roots = map(np.array, zip(*map(astuple, groups), strict=True))
