@@ -19,6 +19,7 @@ from groupmtl._support.numerics import lower_roots, triangular_root
 from groupmtl._support.typing import Floats, Ints
 
 _UNMOVED = 0.01  # a mean squared change of the population's margins, as a share of the least noise
+_MOST_LEVERAGE = 0.99  # a row that alone fixes its margin would leave an endless variance
 _LEAST_REST = 1e-12  # of a variance that other sources explain wholly, so that its root has an inverse
 
 
@@ -160,7 +161,7 @@ def _explain_by(
             rows.offset + engine.native.margins() + np.einsum("ij,ij->i", features[0], centres[rows.codes[0]])
         )
         slopes = mean[columns] + factors[0].means
-        corrections = calibrate(rows, features[0], slopes, margins, engine.native.variances())
+        corrections = calibrate(rows, features[0], slopes, margins, engine.native.variances(), engine)
     return Posterior(
         population,
         factors,
@@ -273,12 +274,19 @@ def _unseen_share(deviations: Deviations, family: Family, n_crossed: int) -> flo
 
 
 def calibrate(
-    rows: Rows, features: Floats, coefficients: Floats, margins: Floats, variances: Floats
+    rows: Rows,
+    features: Floats,
+    coefficients: Floats,
+    margins: Floats,
+    variances: Floats,
+    engine: Engine | None = None,
 ) -> Floats:
     """What to add to each task's `coefficients` on `features` (the intercept first), so that its linear model
     gives about the mean of y over the posterior, and not the mean of y at the posterior's centre.
 
-    Doubt flattens a probability's slopes. The intercept then makes the task's mean over its own rows right.
+    Doubt flattens a probability's slopes. A new row is less certain than a fitted one, so where the `engine`
+    has the rows' sites, each row's own is left out for that. The intercept then makes the task's mean over
+    its own rows right.
     """
     family, task = rows.family, rows.codes[0]
 
@@ -287,7 +295,13 @@ def calibrate(
 
     corrections, averaged = np.zeros_like(coefficients), family.averaged(margins, variances)
     if family.has_labels and features.shape[1] > 1:
-        flattening = family.averaged(margins + 0.5, variances) - family.averaged(margins - 0.5, variances) - 1
+        at, doubt = margins, variances
+        if engine is not None:
+            precisions, targets, _ = engine.native.sites()
+            leverages = np.minimum(variances * precisions / np.maximum(rows.weight, 1.0), _MOST_LEVERAGE)
+            at = margins - leverages / (1 - leverages) * (targets - engine.native.margins())
+            doubt = variances / (1 - leverages)
+        flattening = family.averaged(at + 0.5, doubt) - family.averaged(at - 0.5, doubt) - 1
         corrections[:, 1:] = average(flattening, rows.weight)[:, None] * coefficients[:, 1:]
         margins = margins + np.einsum("ij,ij->i", features, corrections[task])
     middle = (margins + averaged) / 2

@@ -12,6 +12,7 @@ from groupmtl._hierarchy.task_scales import TaskLikelihoods, learn_scales
 from groupmtl._hierarchy.variances import WORTHWHILE, Variances
 from groupmtl._support.typing import Floats
 
+_FEW_VARIANCES = 30  # the tolerance is on the length of their errors, so beyond this it grows with them
 _FEWEST_TASKS = 3  # of which one can be told to be unusual
 # Sites are fitted to one prior. They speak for others only where a task's rows pin its margins down.
 _ROWS_FOR_SITES = 15
@@ -52,7 +53,7 @@ def refine(variances: Variances, limits: SolveLimits, dependence: float) -> Refi
         if rows_per_task >= _ROWS_FOR_SCALES or own.noise.max() > _WILD * np.median(own.noise):
             variances.task_scales = own.scale
             engine.set_tasks(own.noise / tasks.noise)
-    variances.fit_deviations(limits.tol)
+    variances.fit_deviations(limits.tol * max(len(variances.curvature) / _FEW_VARIANCES, 1.0))
     structural_gain = variances.fit_correlations(0, dependence) if np.isfinite(dependence) else 0.0
     for factor in range(1, len(rows.sizes)):
         variances.fit_correlations(factor)

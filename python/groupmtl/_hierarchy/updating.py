@@ -62,7 +62,8 @@ def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
         # The new rows stand for all of a task's.
         tasks, margins = updated[0], rows.offset + engine.native.margins()
         slopes = population.mean[tasks.columns] + tasks.means
-        fresh = calibrate(rows, rows.features[:, tasks.columns], slopes, margins, engine.native.variances())
+        varying = rows.features[:, tasks.columns]
+        fresh = calibrate(rows, varying, slopes, margins, engine.native.variances(), engine)
         corrections = np.where(rows.counts[:, None] > 0, fresh, _padded(corrections, len(fresh)))
     return replace(
         old, population=population, factors=updated, corrections=corrections, log_evidence=log_evidence

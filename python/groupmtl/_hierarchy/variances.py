@@ -30,8 +30,12 @@ _REACH = 25.0  # of a log variance below its anchor, which only exact fits meet
 _LARGEST_LINK_VARIANCE = 100.0
 # Once correlations have gained much evidence, this share more decides nothing, and changes no prediction.
 _LEAST_PROGRESS = 0.01
-# Correlations that use up this share of the rows' degrees of freedom could drive a free noise to zero.
+# Correlations that use up this share of the degrees of freedom could drive a free noise to zero, or on a
+# link's scale the free variances to their bound.
 _MOST_SPENT = 0.2
+# With more degrees of freedom than this share of the deviations', they learn those by heart, and understate
+# their doubt. Under a curved link that spoils the predictions too.
+_MOST_MEMORISED = 0.5
 
 
 def _tolerance(gain: float, q: int) -> float:
@@ -211,6 +215,10 @@ class Variances:
 
         # The gradient and information at zero foretell each spread's evidence well enough to give up early.
         growth = 1 + np.square(ladder)[:, None] * self.solved.correlation_information[factor]
+        if not self.engine.rows.family.has_units:
+            is_safe = (1 - 1 / growth).sum(axis=1) < _MOST_MEMORISED * self.solved.determined[factor].sum()
+            is_safe[0] = True
+            ladder, growth = ladder[is_safe], growth[is_safe]
         fitted = np.square(np.outer(ladder, self.solved.gradient[at])) / growth
         foretold = (fitted - dependence * np.log(growth)).sum(axis=1) / 2
         for spread in ladder[max(foretold.argmax() - 1, 0) :] if foretold.max() > WORTHWHILE / 2 else ():
@@ -226,16 +234,19 @@ class Variances:
                 break
         self.values, self.solved, self.history = kept[:3]
         self._correlation_spreads[factor], self._correlation_costs[factor] = kept[3:]
-        if best > start + dependence * q / 2 + WORTHWHILE and self._leaves_noise(factor):
+        if best > start + dependence * q / 2 + WORTHWHILE and self._leave_room(factor):
             self._correlation_tolerance = _tolerance(best - start, q)
             self.fit(self._correlation_tolerance)
         else:
             self._solve(held, 0 * alone, ROUGH, max_iter=0)
         return best - start if best > start + WORTHWHILE else 0.0
 
-    def _leaves_noise(self, factor: int) -> bool:
+    def _leave_room(self, factor: int) -> bool:
+        """Whether the correlations leave enough degrees of freedom to free the variances beside them."""
         rows, information = self.engine.rows, self.solved.correlation_information[factor]
         spent = np.sum(1 - 1 / (1 + self._correlation_spreads[factor] ** 2 * information))
+        if not rows.family.has_units:
+            return spent < _MOST_SPENT * self.solved.determined[factor].sum()
         return not rows.learns_noise or spent < _MOST_SPENT * rows.weight.sum()
 
     def _solve(
