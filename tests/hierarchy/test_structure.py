@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 
 from groupmtl import HierarchicalClassifier, HierarchicalRegressor
 from groupmtl._hierarchy import learning, task_groups, task_scales, variances
-from groupmtl.datasets import make_bigmtl_regression
+from groupmtl.datasets import make_bigmtl_regression, make_htemtl_classification
 from hierarchy.samples import coef_error, fit, mixed, rows_for
 
 
@@ -54,6 +55,14 @@ def test_a_costly_search_for_groups_stays_within_the_span_of_the_tasks(monkeypat
         errors.append(np.square(model.coef_ - data.coef).mean())
     assert errors[0] != errors[1]
     assert errors[1] < 1.15 * errors[0]
+
+
+def test_a_classifier_with_about_as_many_slopes_as_rows_is_calibrated():
+    data = make_htemtl_classification(n_features=40, n_train=50, n_test=300, random_state=1)
+    model = HierarchicalClassifier().fit(data.X, data.y, task=data.task)
+    odds = model.decision_function(data.X_test, task=data.task_test)
+    slope = LogisticRegression(C=1e6).fit(odds[:, None], data.y_test).coef_[0, 0]
+    assert 0.75 < slope < 1.25
 
 
 def test_outlier_tasks_neither_loosen_the_others_nor_are_shrunk(fit_diagonal):

@@ -30,8 +30,7 @@ _REACH = 25.0  # of a log variance below its anchor, which only exact fits meet
 _LARGEST_LINK_VARIANCE = 100.0
 # Once correlations have gained much evidence, this share more decides nothing, and changes no prediction.
 _LEAST_PROGRESS = 0.01
-# Correlations that use up this share of the degrees of freedom could drive a free noise to zero, or on a
-# link's scale the free variances to their bound.
+# Correlations that use up this share of the rows' degrees of freedom could drive a free noise to zero.
 _MOST_SPENT = 0.2
 # With more degrees of freedom than this share of the deviations', they learn those by heart, and understate
 # their doubt. Under a curved link that spoils the predictions too.
@@ -246,7 +245,7 @@ class Variances:
         rows, information = self.engine.rows, self.solved.correlation_information[factor]
         spent = np.sum(1 - 1 / (1 + self._correlation_spreads[factor] ** 2 * information))
         if not rows.family.has_units:
-            return spent < _MOST_SPENT * self.solved.determined[factor].sum()
+            return rows.sizes[factor] > len(self.of_column[factor])  # or else they swell to their bound
         return not rows.learns_noise or spent < _MOST_SPENT * rows.weight.sum()
 
     def _solve(
