@@ -92,6 +92,7 @@ def learn_shared(
     """The point of the shared process. `rows` are a likelihood of the path's values at the knots: the last
     column is the others times those, plus a standard normal noise."""
     lags, places = np.unique(np.abs(knots[:, None] - knots), return_inverse=True)
+    rows = np.pad(rows, ((0, 1), (0, 0)))  # there may be none, where a trend explains two knots
     design, target, places = rows[:, :-1], rows[:, -1], places.reshape(len(knots), -1)
 
     def loss(point: Floats) -> tuple[Floats, float]:
