@@ -4,10 +4,11 @@
 namespace groupmtl {
 namespace {
 
-using Indices = Array<std::int32_t>;
+using NodeIndices = Array<std::int32_t>;
 
-Array<double> sums_of_leaves(const Array<double>& inputs, const Indices& roots, const Indices& columns,
-                             const Array<double>& thresholds, const Indices& sets, const Indices& children,
+Array<double> sums_of_leaves(const Array<double>& inputs, const NodeIndices& roots,
+                             const NodeIndices& columns, const Array<double>& thresholds,
+                             const NodeIndices& sets, const NodeIndices& children,
                              const Array<double>& left_shares, const Array<std::uint8_t>& set_bits,
                              const Array<double>& values) {
   const Index n_splits = columns.size();
