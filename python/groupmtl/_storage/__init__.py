@@ -2,9 +2,11 @@
 
 archive    the ZIP container, written atomically
 values     Python values to and from JSON
+record     how one class's fields are read and checked
 records    the fields of a fitted model, by the names and shapes that the format gives them
+           (those of its terms are in term_records)
 states     the arrays that particular models keep
-shapes     the checks that those two are written in
+shapes     the checks that records and states are written in
 version1   release 0.1.0's records, as today's
 """
 
