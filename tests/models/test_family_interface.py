@@ -183,7 +183,8 @@ def test_bad_rows_are_named_and_leave_the_model():
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"family": "logistic"}, "family must be 'gaussian' or 'poisson'"),
+        ({"family": "gamma"}, "family must be 'gaussian' or 'poisson'"),
+        ({"family": "logistic"}, "is BiGMTLClassifier's"),
         ({"family": ["poisson"]}, "family must be"),
         ({"family": "gaussian"}, "exposure_column is for counts"),
         ({"family": "student"}, "exposure_column is for counts"),

@@ -53,16 +53,18 @@ class Condensed(NamedTuple):
 class DistinctRows(NamedTuple):
     first: Ints  # one row of each kind
     of_row: Ints
+    n_cells: int  # the pairs of a kind of row and a task
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
         # Rows that differ have different sums under weights that are unrelated to them.
         sums = np.einsum("ij,j->i", rows.features, np.random.default_rng(0).random(rows.features.shape[1]))
-        return cls(*np.unique(sums, return_index=True, return_inverse=True)[1:])
+        _, first, of_row = np.unique(sums, return_index=True, return_inverse=True)
+        return cls(first, of_row, len(np.unique(of_row * rows.sizes[0] + rows.codes[0])))
 
     def are_few_for(self, n_slopes: int) -> bool:
         """Whether that many slopes could fit nearly anything, even noise that the tasks on one row share."""
-        return n_slopes >= MANY and len(self.first) <= min(n_slopes, len(self.of_row) / 2)
+        return n_slopes >= MANY and len(self.first) <= min(n_slopes, self.n_cells / 2)
 
 
 def tasks_per_witness(rows: Rows, distinct: DistinctRows, residuals: Floats) -> float:
@@ -73,7 +75,7 @@ def tasks_per_witness(rows: Rows, distinct: DistinctRows, residuals: Floats) -> 
     correlations of 1 / r, and what exceeds that inflates the variance of a second moment.
     """
     n_rows, n_tasks, width = len(distinct.first), rows.sizes[0], rows.features.shape[1]
-    if width <= MANY or n_rows * n_tasks > 2 * len(residuals):
+    if width <= MANY or n_rows * n_tasks > 2 * distinct.n_cells:
         return 1.0
     table = np.zeros((n_rows, n_tasks))
     np.add.at(table, (distinct.of_row, rows.codes[0]), residuals)

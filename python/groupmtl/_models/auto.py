@@ -252,8 +252,9 @@ class AutoMTL(MixedEstimator):
         def make(name: str, params: Params) -> Estimator:
             return self._adopt(self._make(name, params))
 
+        title = type(self).__name__ if self.verbose else None
         if is_auto(self.candidates):
-            return Race(contest, barred, make).run(bool(self.verbose))
+            return Race(contest, barred, make).run(title)
         for candidate in self.candidates:
             if reason := sizes.objection(candidate._name):
                 raise ValueError(f"The candidate {candidate._name} {reason}. Leave it out of candidates.")
@@ -262,7 +263,7 @@ class AutoMTL(MixedEstimator):
         helpers = [] if any(map(_is_alone, listed)) else [make("Independent", {})]
         if not any(isinstance(each, Hierarchical) for each in listed) and barred["Hierarchical"] is None:
             helpers.append(make("Hierarchical", {}))
-        return run_listed(contest, listed, helpers, bool(self.verbose))
+        return run_listed(contest, listed, helpers, title)
 
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
         mean_weight, validation.needs_rows = 1.0, self._weight_kind != "frequency"

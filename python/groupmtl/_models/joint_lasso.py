@@ -88,7 +88,7 @@ class JointLasso(WithKnownGroups):
     own_ratio: Strength = "auto"
     relax: Strength = "auto"
     known_groups: Any = None
-    tol: float = 1e-10
+    tol: float = 1e-12
     max_iter: int = 50_000
 
     _name = "JointLasso"

@@ -48,13 +48,16 @@ class Outcome:
     dropped: dict[str, str] = field(default_factory=dict)  # with the reasons
 
 
-def run_listed(contest: Contest, listed: list[Estimator], helpers: list[Estimator], verbose: bool) -> Outcome:
+def run_listed(
+    contest: Contest, listed: list[Estimator], helpers: list[Estimator], title: str | None
+) -> Outcome:
+    """`title` is that of the progress bar, if there is to be one."""
     candidates, sizes = [*listed, *helpers], contest.sizes
     works = {
         f"{at + 1}. {each._name}": CANDIDATES.get(each._name, CANDIDATES["HTEMTL"]).work(sizes)
         for at, each in enumerate(candidates)
     }
-    pace, stages, entries = Pace("AutoMTL", works, verbose), list(works), dict[int, Entry]()
+    pace, stages, entries = Pace(title, works), list(works), dict[int, Entry]()
     contest.validation.on_fits = pace.advance
     with pace.bar:
         for at in sorted(range(len(candidates)), key=lambda at: not isinstance(candidates[at], Hierarchical)):
@@ -84,17 +87,17 @@ class Race:
         self._tuned: dict[str, Params] = {}
         self._gains: dict[str, float] = {}  # on Independent
 
-    def run(self, verbose: bool) -> Outcome:
+    def run(self, title: str | None) -> Outcome:
         contest, sizes = self._contest, self._contest.sizes
         works = {label: CANDIDATES[label].work(sizes) for label in self._labels}
         openers = [label for label in works if not CANDIDATES[label].needs_slopes]
         others = [label for label in works if label not in openers]
         works[_RELEARNING] = works.get("Hierarchical", 0.0) * (len(contest.validation.folds) - 1)
-        pace = Pace("AutoMTL", works, verbose)
+        pace = Pace(title, works)
         contest.validation.on_fits = pace.advance
         # After a hierarchical model the others seldom run, so they count only once they are sure to.
         sure = {label: works[label] for label in openers} if "Hierarchical" in works else works
-        is_told = verbose or _warn_if_long(sure, sizes)
+        is_told = title is not None or _warn_if_long(sure, sizes)
         with pace.bar:
             for label in openers:
                 pace.begin(label, _SOLVES if label == "Hierarchical" else _FITS)

@@ -4,9 +4,9 @@ from groupmtl._support.progress import ProgressBar
 
 
 class Pace:
-    """`works` has each stage's size, in any unit."""
+    """`works` has each stage's size, in any unit. Without a name, nothing is shown."""
 
-    def __init__(self, name: str, works: dict[str, float], shown: bool) -> None:
+    def __init__(self, name: str | None, works: dict[str, float]) -> None:
         self._name, self._left = name, {stage: 1 + work for stage, work in works.items()}
         self._stage, self._step = "", 0.0
         self.bar = ProgressBar(
@@ -15,7 +15,7 @@ class Pace:
             bar_format="{l_bar}{bar}| {elapsed}, about {remaining} left",
             smoothing=0,
             miniters=0,
-            disable=not shown,
+            disable=name is None,
         )
 
     def begin(self, stage: str, n_steps: int) -> None:
