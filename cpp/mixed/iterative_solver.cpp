@@ -55,6 +55,7 @@ class IterativeSolver final : public LevelSolver {
   }
 
   void solve(Matrix& rows) const override {
+    if (!rows.rows()) return;
     const auto dots = [](const Matrix& a, const Matrix& b) {
       Vector sums = Vector::Zero(a.rows());
       for (Index j = 0; j < a.cols(); ++j) sums += a.col(j).cwiseProduct(b.col(j));

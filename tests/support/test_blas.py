@@ -17,7 +17,9 @@ pytestmark = pytest.mark.skipif(not blas_libraries().info(), reason="the BLAS ca
 
 
 def limits():
-    return {pool["num_threads"] for pool in blas_libraries().info()}
+    """A BLAS that was built without threads, as SCS brings one, stays at 1."""
+    pools = blas_libraries().info()
+    return {pool["num_threads"] for pool in pools if pool.get("threading_layer") != "disabled"}
 
 
 @pytest.fixture(autouse=True)
