@@ -45,7 +45,7 @@ class _Current(threading.local):
 
 
 _current = _Current()
-# A mark for each open `kernel_threads` block. Sets need no lock, which a fork could copy while it is held.
+# A mark for each open `kernel_threads` or pool. Sets need no lock, which a fork could copy while it is held.
 _running: set[object] = set()
 _exiting = threading.Event()
 
@@ -183,7 +183,8 @@ def run_jobs(
         return [job(*arguments) for arguments in calls]
     batch, config = _Batch(max(1, min(workers, _cores()) // len(calls)), _current.batch), get_config()
     try:
-        with _start_method_left_open():
+        # The exit waits for joblib to close its pool. If multiprocessing ends it meanwhile, that can hang.
+        with _counted_in(_running), _start_method_left_open():
             # Not scikit-learn's Parallel, whose jobs each reset the warning filters that all threads share.
             parallel = joblib.Parallel(n_jobs=n_jobs, prefer="threads")
             return list(parallel(joblib.delayed(_run_job)(job, each, batch, config) for each in calls))
