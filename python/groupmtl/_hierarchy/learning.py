@@ -222,7 +222,14 @@ class _Learner:
         rows, likelihood, varying = self._rows, self._likelihood, [slopes, *self._choices.varying[1:]]
         basis = self._basis(standardize) if earlier is None else earlier.basis
         by_factor = [np.append(self._columns.intercept, each) for each in varying]
-        check_memory(self._n_rows, self._sizes, [len(each) for each in by_factor], len(basis.precisions))
+        widths, at_once = list(map(len, by_factor)), rows.sizes[0] / self._sizes[0]
+        check_memory(
+            self._n_rows,
+            self._sizes,
+            widths,
+            len(basis.precisions),
+            at_once if rows.family.is_quadratic else 1,
+        )
         margins = None if earlier is None else earlier.variances.engine.native.margins()
         features = [rows.features[:, each] for each in by_factor]
         factors = [self._ties(each, standardize) for each in varying]

@@ -4,11 +4,15 @@ import os
 import sys
 from collections.abc import Sequence
 
+import numpy as np
+
 # Copies that exist at once, counted in cpp/mixed and posterior.py. Of a level's own block: the cross
 # products, the factor, its inverse twice, the summaries twice and the roots. Of its loadings: the cross
 # products, their solution, the loadings and the fitted model's. Of the rows: the features, and the engine's
 # columns with their source.
-_BLOCK_COPIES, _LOADING_COPIES, _ROW_COPIES = 10, 4, 3
+_COPIES = np.array([10, 4, 3])
+# Of tasks that are solved in parts: the priors and the roots, the loadings, and the features.
+_COPIES_IN_PARTS = np.array([2, 1, 1])
 
 
 def _available_bytes() -> float:
@@ -22,13 +26,15 @@ def _available_bytes() -> float:
     return physical if limit == resource.RLIM_INFINITY else min(physical, max(limit - 1e9, limit / 10))
 
 
-def check_memory(n_rows: int, sizes: Sequence[int], widths: Sequence[int], n_shared: int) -> None:
-    """`sizes` and `widths` are each factor's numbers of levels and of varying columns."""
-    blocks = sum(
-        size * q * (_BLOCK_COPIES * q + _LOADING_COPIES * n_shared)
-        for size, q in zip(sizes, widths, strict=True)
-    )
-    needed, available = 8 * (blocks + _ROW_COPIES * n_rows * (n_shared + sum(widths))), _available_bytes()
+def check_memory(
+    n_rows: int, sizes: Sequence[int], widths: Sequence[int], n_shared: int, at_once: float = 1.0
+) -> None:
+    """`sizes` and `widths` are each factor's numbers of levels and of varying columns, and `at_once` is the
+    share of the tasks that one engine holds."""
+    levels = np.multiply(sizes, widths, dtype=float)
+    numbers = [levels @ widths, levels.sum() * n_shared, n_rows * (n_shared + sum(widths))]
+    copies = at_once * _COPIES + (1 - at_once) * _COPIES_IN_PARTS
+    needed, available = 8 * float(copies @ numbers), _available_bytes()
     if needed > available:
         raise ValueError(
             f"Hierarchical would need {needed / 1e9:.3g} GB for {sizes[0]:,} tasks with {widths[0]:,} "

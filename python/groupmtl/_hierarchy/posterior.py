@@ -1,6 +1,5 @@
 """From a structure and rows to the posterior that a fitted model keeps."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +9,14 @@ from scipy.special import logsumexp
 from groupmtl._families import Family
 from groupmtl._fitted import Deviations, Parent, Paths, Population, TaskPrior
 from groupmtl._hierarchy.crossing import crossed_loadings
-from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
-from groupmtl._hierarchy.own_priors import OwnPriors
+from groupmtl._hierarchy.engine import Engine
+from groupmtl._hierarchy.inference import Inference, InOneEngine, InParts
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import Structure
-from groupmtl._hierarchy.task_scales import TaskLikelihoods, clipped_mean
+from groupmtl._hierarchy.task_scales import clipped_mean
 from groupmtl._support.numerics import lower_roots, triangular_root
 from groupmtl._support.typing import Floats, Ints
 
-_UNMOVED = 0.01  # a mean squared change of the population's margins, as a share of the least noise
 _MOST_LEVERAGE = 0.99  # a row that alone fixes its margin would leave an endless variance
 _LEAST_REST = 1e-12  # of a variance that other sources explain wholly, so that its root has an inverse
 
@@ -46,28 +44,28 @@ def explain(
     the result is that prior's exact posterior about other centres.
     """
     margins = None if engine is None or rows.family.is_quadratic else engine.native.margins()
+    # The rivals come first, so that no two sets of covariances exist at once.
+    rivals = [
+        (weight, _means(_explain_by(rows, each, null_space, tol, None, margins, False)))
+        for weight, each in structure.rivals
+    ]
     richest = _explain_by(rows, structure, null_space, tol, engine, None, True)
     richest = replace(richest, gains=_gains(richest.factors[0], len(richest.population.mean)))
-    if not structure.rivals:
-        return richest
-    weights, others = zip(*structure.rivals, strict=True)
-    stages = [richest, *(_explain_by(rows, each, null_space, tol, None, margins, False) for each in others)]
-
-    def averaged(read: Callable[[Posterior], Any]) -> Floats:
-        mean = (1 - sum(weights)) * read(richest)
-        for weight, stage in zip(weights, stages[1:], strict=True):
-            mean[..., : read(stage).shape[-1]] += weight * read(stage)
-        return mean
-
+    averages = [(1 - sum(weight for weight, _ in rivals)) * each for each in _means(richest)]
+    for weight, means in rivals:
+        for average, mean in zip(averages, means, strict=True):
+            average[..., : mean.shape[-1]] += weight * mean
     return replace(
         richest,
-        population=replace(richest.population, mean=averaged(lambda each: each.population.mean)),
-        factors=[
-            replace(own, means=averaged(lambda each, at=at: each.factors[at].means))  # type: ignore[misc]
-            for at, own in enumerate(richest.factors)
-        ],
-        corrections=None if richest.corrections is None else averaged(lambda each: each.corrections),
+        population=replace(richest.population, mean=averages[0]),
+        factors=[replace(own, means=mean) for own, mean in zip(richest.factors, averages[1:], strict=False)],
+        corrections=None if richest.corrections is None else averages[-1],
     )
+
+
+def _means(posterior: Posterior) -> list[Floats]:
+    corrections = [] if posterior.corrections is None else [posterior.corrections]
+    return [posterior.population.mean, *(each.means for each in posterior.factors), *corrections]
 
 
 def explain_roughly(rows: Rows, structure: Structure, null_space: Floats, tol: float) -> Posterior:
@@ -78,7 +76,7 @@ def explain_roughly(rows: Rows, structure: Structure, null_space: Floats, tol: f
 def _gains(tasks: Deviations, n_coefficients: int) -> Floats:
     """The evidence for a deviation is the log ratio of its prior density at zero to its posterior density
     there (Savage and Dickey)."""
-    errors, gains = np.linalg.norm(tasks.roots, axis=2), np.zeros(n_coefficients)
+    errors, gains = np.sqrt(np.einsum("tij,tij->ti", tasks.roots, tasks.roots)), np.zeros(n_coefficients)
     # A task's own scale may leave its error above the typical prior's.
     narrowing = np.maximum(np.linalg.norm(tasks.prior_root, axis=1) / errors, 1.0)
     gains[tasks.columns] = (np.square(tasks.means / errors) / 2 - np.log(narrowing)).sum(axis=0)
@@ -95,58 +93,26 @@ def _explain_by(
     needs_doubt: bool,
 ) -> Posterior:
     rows, basis, prior = replace(rows, family=structure.family), structure.basis, structure.task_prior
-    features = [rows.features[:, each] for each in structure.columns]
-    priors, n_tasks = [given_prior(root) for root in structure.roots], rows.sizes[0]
+    found: Inference = (
+        InParts(rows, structure, tol)
+        if engine is None and InParts.serves(rows, structure)
+        else InOneEngine(rows, structure, tol, engine, margins)
+    )
     # A new engine starts from a population that unusual tasks may have swayed, which takes a second round.
-    n_rounds = 0 if prior.is_plain else 1 + (engine is None)
-    if engine is None:
-        levels = plan_levels(rows, [len(each) for each in structure.columns], structure.most_flops)
-        engine = Engine(
-            rows, levels, rows.features @ basis.transform, features, structure.treatment, margins=margins
-        )
-        engine.infer(priors, basis.precisions, structure.noise, tol)
-    elif prior.is_plain:
-        engine.rows = rows
-        if engine.has_own_tasks:
-            engine.set_tasks(np.ones(n_tasks))
-        engine.infer(priors, basis.precisions, structure.noise, tol)
-    engine.rows, log_likelihood = rows, engine.solved.log_likelihood
-    noise = expected = np.full(n_tasks, structure.noise)
-    centres, memberships, scale = np.zeros((n_tasks, 1)), np.ones((n_tasks, 1)), np.ones(n_tasks)
-    for _ in range(n_rounds):
-        tasks, before = TaskLikelihoods.of(engine, centres), engine.native.shared()[0]
-        own = OwnPriors.of(prior, [(tasks, *group) for group in zip(prior.centres, prior.roots, strict=True)])
-        # Priors that were fitted to each task flatter the evidence. Swap them for the integral over the
-        # mixture.
-        log_likelihood = engine.solved.log_likelihood + float((own.log_evidence - tasks.log_evidence).sum())
-        centres, memberships, scale = own.centres, own.memberships, own.scale
-        if rows.learns_task_noise:
-            noise, expected = own.noise, own.expected_noise
-        del tasks
-        engine.set_tasks(noise / structure.noise, np.einsum("ij,ij->i", features[0], centres[rows.codes[0]]))
-        priors[0] = given_prior(prior.roots[0], scale) if len(prior.shares) == 1 else given_prior(own.roots)
-        engine.infer(priors, basis.precisions, structure.noise, tol)
-        moved = rows.features @ (basis.transform @ (engine.native.shared()[0] - before))
-        if rows.shares @ np.square(moved) < _UNMOVED * noise.min():
-            break
-    engine.native.finish()
+    found.settle(0 if prior.is_plain else 1 + (engine is None))
 
     # The population is the mean of the prior, so the groups' centres average zero.
     shift, columns = prior.shares @ prior.centres, structure.columns[0]
     prior = replace(prior, centres=prior.centres - shift)
     between = np.sqrt(prior.shares)[:, None] * prior.centres
-    within = np.sqrt(clipped_mean(scale, rows.counts) * prior.shares)[:, None, None] * prior.roots
+    within = np.sqrt(clipped_mean(found.scale, rows.counts) * prior.shares)[:, None, None] * prior.roots
     prior_roots = [root - floor for root, floor in zip(structure.roots, structure.vanishing, strict=True)]
     if not prior.is_plain:
         prior_roots[0] = triangular_root(np.hstack([between.T, *within]))
-    is_fresh = [
-        needs_doubt & (np.bincount(codes, minlength=n) > 0)
-        for codes, n in zip(rows.codes, rows.sizes, strict=True)
-    ]
-    factors = read_deviations(engine, structure.columns, prior_roots, find_parents(rows), is_fresh)
-    factors[0] = replace(factors[0], means=factors[0].means + centres - shift)
+    factors = _all_deviations(found, structure.columns, prior_roots, needs_doubt)
+    factors[0] = replace(factors[0], means=factors[0].means + found.centres - shift)
 
-    coefficients, root = read_shared(engine, factors)
+    coefficients, root = with_crossed_sources(found.shared, factors)
     mean, group_root = basis.transform @ coefficients, np.zeros((len(between), len(basis.transform)))
     mean[columns] += shift
     group_root[:, columns] = between / np.sqrt(np.count_nonzero(rows.counts))
@@ -156,22 +122,44 @@ def _explain_by(
     )
     corrections = None
     if not rows.family.has_units:
+        ((_, engine),) = found.engines()
         factors = with_unseen_shares(factors, rows.family, population.n_crossed)
-        margins = (
-            rows.offset + engine.native.margins() + np.einsum("ij,ij->i", features[0], centres[rows.codes[0]])
-        )
-        slopes = mean[columns] + factors[0].means
-        corrections = calibrate(rows, features[0], slopes, margins, engine.native.variances(), engine)
+        margins = rows.offset + engine.native.margins() + found.prior_margins(rows)
+        slopes, varying = mean[columns] + factors[0].means, rows.features[:, columns]
+        corrections = calibrate(rows, varying, slopes, margins, engine.native.variances(), engine)
     return Posterior(
         population,
         factors,
         prior,
-        memberships,
-        np.append(noise, clipped_mean(noise, rows.counts)),
-        np.append(expected, clipped_mean(expected, rows.counts)),
+        found.memberships,
+        np.append(found.noise, clipped_mean(found.noise, rows.counts)),
+        np.append(found.expected_noise, clipped_mean(found.expected_noise, rows.counts)),
         corrections,
-        log_likelihood + structure.evidence_correction,
+        found.log_evidence + structure.evidence_correction,
     )
+
+
+def _all_deviations(
+    found: Inference, columns: list[Ints], prior_roots: list[Floats], needs_doubt: bool
+) -> list[Deviations]:
+    """Where the tasks come in several runs, they are the only factor."""
+    n_tasks, joined, second_moments = found.rows.sizes[0], dict[str, Any](), np.zeros((len(columns[0]),) * 2)
+    for at, engine in found.engines():
+        rows = engine.rows
+        is_fresh = [
+            needs_doubt & (np.bincount(codes, minlength=n) > 0)
+            for codes, n in zip(rows.codes, rows.sizes, strict=True)
+        ]
+        factors = read_deviations(engine, columns, prior_roots, find_parents(rows), is_fresh)
+        if rows.sizes[0] == n_tasks:
+            return factors
+        for name in ("means", "roots", "loadings", "rows"):
+            part = getattr(factors[0], name)
+            if name not in joined:
+                joined[name] = np.empty((n_tasks, *part.shape[1:]))
+            joined[name][at] = part
+        second_moments += rows.information / found.rows.information * factors[0].second_moments
+    return [replace(factors[0], **joined, second_moments=second_moments)]
 
 
 def find_parents(rows: Rows) -> list[dict[int, Ints]]:
@@ -188,9 +176,9 @@ def find_parents(rows: Rows) -> list[dict[int, Ints]]:
     return parents
 
 
-def read_shared(engine: Engine, factors: list[Deviations]) -> tuple[Floats, Floats]:
+def with_crossed_sources(shared: tuple[Floats, Floats], factors: list[Deviations]) -> tuple[Floats, Floats]:
     """The shared coefficients and their root, with zeros for the sources that crossed levels share."""
-    coefficients, root = engine.native.shared()
+    coefficients, root = shared
     return coefficients, np.pad(root, ((factors[0].loadings.shape[2] - len(root), 0), (0, 0)))
 
 

@@ -55,9 +55,13 @@ class Rows:
         return self.totals(self.weight)
 
     @cached_property
+    def information(self) -> float:
+        return float(self.weight @ self.precision)
+
+    @cached_property
     def shares(self) -> Floats:
         """Each row's share of the information."""
-        return self.weight * self.precision / (self.weight @ self.precision)
+        return self.weight * self.precision / self.information
 
     def cannot_vary(self, factor: int) -> bool:
         """Whether nothing could show the factor's variance. One level's deviation passes for the population's
@@ -71,9 +75,12 @@ class Rows:
         ones = self.features[:, -1:]
         weighted = self.shares[:, None] * ones
         means = self.totals(weighted * values) / np.maximum(self.totals(weighted * ones), 1e-300)
-        return values - ones * means[self.codes[0]]
+        within = means[self.codes[0]]
+        within *= -ones
+        within += values
+        return within
 
-    def take(self, kept: Ints) -> Self:
+    def take(self, kept: Ints | slice) -> Self:
         arrays = {name: getattr(self, name)[kept] for name in ROW_ARRAYS}
         return replace(self, **arrays, codes=tuple(each[kept] for each in self.codes))
 
@@ -81,6 +88,13 @@ class Rows:
         """The rows of these tasks, which ascend and are numbered afresh. There is no other factor."""
         rows = self.take(np.flatnonzero(np.isin(self.codes[0], tasks)))
         return replace(rows, codes=(np.searchsorted(tasks, rows.codes[0]),), sizes=(len(tasks),))
+
+    def of_run(self, tasks: slice) -> Self:
+        """The same for consecutive tasks, without a copy of the features."""
+        # NumPy would convert all the codes to the type of the numbers sought.
+        ends = np.array([tasks.start, tasks.stop], self.codes[0].dtype)
+        rows = self.take(slice(*np.searchsorted(self.codes[0], ends)))
+        return replace(rows, codes=(rows.codes[0] - ends[0],), sizes=(int(ends[1] - ends[0]),))
 
 
 def roots_as_rows(matrices: Floats) -> Floats:

@@ -15,7 +15,7 @@ from groupmtl._fitted import Deviations, Parent, Population
 from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
 from groupmtl._hierarchy.own_priors import OwnPriors
 from groupmtl._hierarchy.placing import TOLERANCE, Component, view
-from groupmtl._hierarchy.posterior import Posterior, calibrate, read_deviations, read_shared
+from groupmtl._hierarchy.posterior import Posterior, calibrate, read_deviations, with_crossed_sources
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.typing import Floats, Ints
 
@@ -48,7 +48,7 @@ def absorb(old: Posterior, rows: Rows, keeps_old: bool) -> Posterior:
         engine, [each.columns for each in factors], identities, parents, is_new, population.n_crossed
     )
 
-    step, root = read_shared(engine, sources)
+    step, root = with_crossed_sources(engine.native.shared(), sources)
     if not keeps_old:
         population = replace(
             population, mean=population.mean + step @ population.root, root=root @ population.root
