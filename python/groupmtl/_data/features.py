@@ -18,6 +18,11 @@ _INDEXING_COST = 6  # of a stored entry, as in cpp/data/sparse_rows.cpp
 # A column with more zeros than this has a mean within three standard deviations of zero, so it needs no other
 # origin. One with fewer grows little when it is given one.
 _FEW_ZEROS = 0.1
+# Nor does a dense one, which lets it be read where it lies. Sums of its squares lose one digit that way. A
+# column that came in single precision may lose three, as it is nine short of the sums.
+_NEAR_ZERO, _NEAR_ZERO_IN_SINGLE = 3, 30
+_SINGLE = float(np.finfo(np.float32).eps)
+_BLOCK_CELLS = 1 << 16
 
 
 def _part(column: np.ndarray | OneHot) -> tuple[np.ndarray, int]:
@@ -40,13 +45,17 @@ def as_dense(matrix: Any) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=np.float64)
 
 
-def choose_origin(matrix: Any, rows: Ints) -> Floats:
-    """A point near the mean of these rows, which keeps a compressed matrix small."""
+def choose_origin(matrix: Any, rows: Ints, precision: Floats) -> Floats:
+    """A point near the mean of these rows, and zero wherever that is near enough."""
     sample = matrix[rows[:: 1 + len(rows) // _ORIGIN_SAMPLE]]
     mean = np.ravel(sample.mean(axis=0, dtype=np.float64))
     if is_compressed(matrix):
-        mean *= np.ravel((sample != 0).sum(axis=0)) > (1 - _FEW_ZEROS) * sample.shape[0]
-    return mean
+        return mean * (np.ravel((sample != 0).sum(axis=0)) > (1 - _FEW_ZEROS) * sample.shape[0])
+    is_single, gaps = precision >= _SINGLE, sample - mean
+    # A float32 within a factor of two of another differs from it by a float32 (Sterbenz).
+    mean[is_single] = mean[is_single].astype(np.float32)
+    spread = np.sqrt(np.einsum("ij,ij->j", gaps, gaps) / len(gaps))
+    return mean * (np.abs(mean) > np.where(is_single, _NEAR_ZERO_IN_SINGLE, _NEAR_ZERO) * spread)
 
 
 class Features:
@@ -78,17 +87,33 @@ class Features:
         return [(self.matrix, 0)]
 
     @cached_property
-    def _contiguous(self) -> tuple[Floats, Ints | None]:
+    def _contiguous(self) -> tuple[np.ndarray, Ints | None]:
         """Rows that a solver can pass over at full speed, and the place of each original row among them."""
         matrix, order = self.matrix, self._by_task
-        usable = isinstance(matrix, np.ndarray) and matrix.dtype == np.float64 and matrix.flags.aligned
-        if usable and matrix.strides[1] == 8 and order is None and not self.origin.any():
+        usable = isinstance(matrix, np.ndarray) and matrix.dtype in _READABLE[:2] and matrix.flags.aligned
+        if usable and matrix.strides[1] == matrix.itemsize and order is None and not self.origin.any():
             return matrix, None
         if order is None:
-            return core.gather_rows(self.parts, self.origin, np.arange(len(matrix))), None
+            return self._gathered(np.arange(len(matrix))), None
         place = np.empty(len(matrix), dtype=np.int64)
         place[order] = np.arange(len(order))
-        return core.gather_rows(self.parts, self.origin, order), place
+        return self._gathered(order), place
+
+    def _gathered(self, order: Ints) -> np.ndarray:
+        """A copy of these rows less the origin: in single precision, if that holds them exactly."""
+        if (self.precision >= _SINGLE).any():
+            single = np.empty((len(order), len(self.origin)), np.float32)
+            step = 1 + _BLOCK_CELLS // len(self.origin)
+            for start in range(0, len(order), step):
+                block = core.gather_rows(self.parts, self.origin, order[start : start + step])
+                with np.errstate(over="ignore"):
+                    single[start : start + step] = block
+                if not np.array_equal(single[start : start + step], block):
+                    break
+            else:
+                return single
+            del single
+        return core.gather_rows(self.parts, self.origin, order)
 
     @cached_property
     def _compressed(self) -> tuple[Floats, Ints, Ints, int]:

@@ -20,6 +20,9 @@ from groupmtl._support.typing import Floats, Ints
 
 # Gram matrices may always take this many numbers, and beyond it little more than the features do.
 _SMALL = 2e6
+# Beyond this many (160 MB) they must also be no larger than the features are in single precision. The rule is
+# the same for both types, so that they take the same steps.
+_LARGE = 2e7
 # From this many observations on, folds and resamples are sums of Gram blocks.
 _MANY_ROWS = 200_000
 _FEW_FEATURES = 64
@@ -74,7 +77,7 @@ class RowData(Dataset):
         target = observed.target[order]
         family.check_targets(target, rows)
 
-        origin = choose_origin(matrix, rows) if centered else np.zeros(matrix.shape[1])
+        origin = choose_origin(matrix, rows, observed.precision) if centered else np.zeros(matrix.shape[1])
         offset = None if observed.offset is None else observed.offset[rows]
         centre = family.centre(target, weight, offset) if centered else 0.0
         target_origin = centre if family.has_units else 0.0
@@ -182,9 +185,9 @@ class RowData(Dataset):
     def _grams_fit(self, blocks: int, share: float) -> bool:
         """Whether Gram blocks would take at most `share` of the rows' size and time per pass."""
         size, cost = blocks * self.n_tasks * (self.n_features + 2) ** 2, self.features.row_cost
-        affordable = size <= share * (cost + 2) * len(self.rows) and size <= max(
-            _SMALL, share * self.features.matrix.shape[0] * cost
-        )
+        cells = self.features.matrix.shape[0] * cost
+        most = max(_SMALL, min(share * cells, max(_LARGE, cells / 2)))
+        affordable = size <= min(share * (cost + 2) * len(self.rows), most)
         return affordable and self.family.is_quadratic and not self.features.is_sparse and self.offset is None
 
     def grams_like(self, other: Dataset) -> Floats:

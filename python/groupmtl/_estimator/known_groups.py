@@ -1,7 +1,7 @@
 """Convex penalties that act within the groups of tasks that the user names."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -61,7 +61,9 @@ class WithKnownGroups(Penalized):
     known_groups: Any
 
     def _bound_to(self, schema: Schema) -> Penalized:
-        return super()._bound_to(schema).set_params(known_groups=read_theta(self.known_groups, schema.tasks))
+        worker = cast(WithKnownGroups, super()._bound_to(schema))
+        worker.known_groups = read_theta(self.known_groups, schema.tasks)  # set_params takes 0.1 ms
+        return worker
 
     def _given_groups(self, model: Model, ids: np.ndarray) -> Ints:
         given = keyed_by_index(self.known_groups)

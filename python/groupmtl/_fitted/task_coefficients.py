@@ -21,7 +21,8 @@ class TaskCoefficients(Term):
         if not cells.schema.wide:
             return np.array([_row_margins(cells.features, coef, cells.task) for coef in self.coefficients])
         (coef,) = self.coefficients
-        margins = cells.features @ coef[:, :-1].T + coef[:, -1]
+        margins = _products(cells.features, coef[:, :-1].T)
+        margins += coef[:, -1]
         return (margins[:, :-1] if cells.crossed else margins[cells.observed.row, cells.task])[None]
 
     def fits(self, schema: Schema) -> bool:
@@ -39,6 +40,16 @@ class TaskCoefficients(Term):
     def errors(self) -> Floats:
         """The standard deviations of `coefficients`, without the population's row."""
         raise NotImplementedError
+
+
+def _products(features: Any, slopes: Floats) -> Floats:
+    """NumPy would convert all of a float32 matrix at once."""
+    if not isinstance(features, np.ndarray) or features.dtype == slopes.dtype:
+        return features @ slopes
+    products, step = np.empty((len(features), slopes.shape[1])), 1 + BLOCK_SIZE // (1 + len(slopes))
+    for start in range(0, len(features), step):
+        np.matmul(features[start : start + step], slopes, out=products[start : start + step])
+    return products
 
 
 def _row_margins(features: Any, coef: Floats, task: Ints) -> Floats:

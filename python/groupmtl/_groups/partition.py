@@ -27,6 +27,7 @@ _ASSIGNMENT_AXES = 64  # a fifth of the sample, from which each group's covarian
 _ASSIGNMENT_FREEDOM = (
     4  # tails so heavy that a long task joins the group of its direction, not the widest one
 )
+_BLOCK_TASKS = 2048  # whose temporaries stay in the cache
 
 
 class TaskCloud:
@@ -118,7 +119,7 @@ class TaskCloud:
         if not by_centre:
             total = np.zeros((len(self._points),) * 2)
             for embedding in self._search.embeddings:
-                total += squared_cosines(embedding.points)
+                total += squared_cosines(embedding.points())
             return total / len(self._search.embeddings)
         centres = group_means(self._points[self._sample], self._clusters)
         # Tasks of neighbouring clusters are this far apart in the mean square, and get e⁻².
@@ -189,13 +190,21 @@ class TaskCloud:
         for group, centre in enumerate(centres):
             own = spread[labels == group]
             values, axes = np.linalg.eigh((own.T @ own + width * floor * np.eye(width)) / (len(own) + width))
-            distance = np.square((points - centre) @ (axes / np.sqrt(values))).sum(axis=1)
+            distance = _squared_distances(points, centre, axes / np.sqrt(values))
             cost = np.log(values).sum() + (width + _ASSIGNMENT_FREEDOM) * np.log1p(
                 distance / _ASSIGNMENT_FREEDOM
             )
             result[cost < best], best = group, np.minimum(cost, best)
         result[sample] = labels
         return result
+
+
+def _squared_distances(points: Floats, centre: Floats, whitener: Floats) -> Floats:
+    distances = np.empty(len(points))
+    for start in range(0, len(points), _BLOCK_TASKS):
+        gaps = (points[start : start + _BLOCK_TASKS] - centre) @ whitener
+        distances[start : start + _BLOCK_TASKS] = np.einsum("ij,ij->i", gaps, gaps)
+    return distances
 
 
 def _subspace_search(points: Floats, sample: Ints, factor: Floats | None = None) -> SubspaceSearch:

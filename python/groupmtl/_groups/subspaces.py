@@ -30,8 +30,12 @@ _MOST_AXES = 96  # a bound on the cost of the rotations, which is just above the
 
 @dataclass(frozen=True)
 class Embedding:
-    points: Floats  # every task, not only those that the embedding was learned from
+    unscaled: Floats  # every task, not only those that the embedding was learned from
     evidence: float  # in standard deviations of the null
+    scales: Floats | float = 1.0  # kept apart, so that a ladder of embeddings shares one array
+
+    def points(self, tasks: Ints | slice = slice(None)) -> Floats:
+        return self.unscaled[tasks] * self.scales
 
 
 def squared_cosines(points: Floats) -> Floats:
@@ -135,7 +139,7 @@ def whitened_embeddings(points: Floats, sample: Ints, rng: np.random.Generator) 
     clipped, points = clipped @ axes, points @ axes
     rotations = _rotations(clipped, rng)
     scales = [1 / np.maximum(singular, singular[rank - 1]) for rank in sorted(ranks)]
-    return [Embedding(points * s, _evidence(clipped * s, rotations * s)) for s in scales]
+    return [Embedding(points, _evidence(clipped * s, rotations * s), s) for s in scales]
 
 
 def _polish(modularity: Floats, labels: Ints) -> Ints:
@@ -166,9 +170,9 @@ class SubspaceSearch:
         best = max(embeddings, key=lambda embedding: embedding.evidence)
         self.evidence = best.evidence
         self.embeddings = [e for e in embeddings if e is best or e.evidence > best.evidence / 2]
-        graphs = [_graph(e.points[sample]) for e in self.embeddings]
+        graphs = [_graph(e.points(sample)) for e in self.embeddings]
         self._graph = sum(graph / (graph.sum() or 1.0) for graph in graphs) + np.zeros_like(graphs[0])
-        self._points = best.points[sample]
+        self._points = best.points(sample)
         self._rng = rng
 
     def split(self, counts: range) -> Ints:
