@@ -1,9 +1,21 @@
 #include "bindings/common.hpp"
+#include "penalties/spectral_prox.hpp"
 #include "solvers/hypergradient.hpp"
+#include "solvers/penalized.hpp"
+#include "solvers/splitting.hpp"
 
 namespace groupmtl {
 
 void bind_bilevel(py::module_& module) {
+  module.def("solve_trace_norm", [](const Problem& problem, const Array<double>& start, const Matrix& theta,
+                                    double lam, double eps, double tol, Index max_iter, bool certify) {
+    require(theta.rows() == problem.n_tasks, "theta must have one row per task.");
+    GroupEnvelope penalty([=] { return trace_norm(lam); }, theta, problem.n_features, eps);
+    Vector x = point_of(problem, start).reshaped();
+    const auto result =
+        without_gil([&] { return solve_convex_groups(problem, penalty, x, {tol, max_iter}, certify); });
+    return py::make_tuple(solved(as_point(problem, x), result.descent), result.gap, result.steps);
+  });
   module.def("spectral_ball_prox", [](const Matrix& V, double radius) {
     return without_gil([&] { return spectral_ball_prox(V, radius); });
   });

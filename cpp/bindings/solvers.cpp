@@ -78,12 +78,6 @@ void bind_smooth(py::module_& module) {
 }
 
 void bind_proximal(py::module_& module) {
-  module.def("solve_trace_norm", [](const Problem& problem, const Array<double>& start, const Matrix& theta,
-                                    double lam, double eps, double tol, Index max_iter, bool certify) {
-    require(theta.rows() == problem.n_tasks, "theta must have one row per task.");
-    GroupEnvelope penalty([=] { return trace_norm(lam); }, theta, problem.n_features, eps);
-    return solve_with_prox(problem, std::move(penalty), start, tol, max_iter, certify);
-  });
   module.def("solve_squared_trace_norm",
              [](const Problem& problem, const Array<double>& start, double lam, double tol, Index max_iter) {
                const auto prox = [=] { return squared_trace_norm(lam); };

@@ -10,110 +10,99 @@ GroupEnvelope::GroupEnvelope(const MakeProx& make_prox, const Matrix& theta, Ind
     : Envelope(strength),
       theta_squares_(theta.rowwise().squaredNorm()),
       disjoint_(((theta.array() > 0).rowwise().count() <= 1).all()) {
-  for (Index l = 0; l < theta.cols(); ++l) {
-    Group group{};
+  for (Index l = 0; l < theta.cols() && features > 0; ++l) {
+    const auto first = static_cast<Index>(task_.size());
     for (Index t = 0; t < theta.rows(); ++t) {
-      if (theta(t, l) > 0) group.tasks.push_back(t);
+      if (theta(t, l) > 0) task_.push_back(t), theta_.push_back(theta(t, l));
     }
-    if (group.tasks.empty() || features == 0) continue;
-    group.prox = make_prox();
-    group.theta = theta.col(l)(group.tasks);
-    groups_.push_back(std::move(group));
+    const Index size = static_cast<Index>(task_.size()) - first;
+    if (size > 0) groups_.push_back({make_prox(), first, size, 0});
   }
 }
 
-void GroupEnvelope::Group::gather(MatrixView W, Matrix& out) const {
-  out.resize(W.rows(), theta.size());
-  for (Index i = 0; i < out.cols(); ++i) out.col(i) = theta[i] * W.col(tasks[i]);
+void GroupEnvelope::lift(MatrixView W, Matrix& out) const {
+  out.resize(W.rows(), static_cast<Index>(task_.size()));
+  for (Index i = 0; i < out.cols(); ++i) out.col(i) = theta_[i] * W.col(task_[i]);
 }
 
-void GroupEnvelope::Group::shrink(MatrixView W, double rho) {
-  gather(W, shifted);
-  shifted += multiplier * (1 / rho);
-  nearest.resizeLike(shifted);
-  penalty = prox->shrink(shifted, rho, nearest);
-  next_multiplier = rho * (shifted - nearest);
-  envelope = penalty + next_multiplier.squaredNorm() / (2 * rho);
+void GroupEnvelope::add_adjoint(const Matrix& stacked, double scale, MatrixSlot out) const {
+  for (Index i = 0; i < stacked.cols(); ++i) out.col(task_[i]) += scale * theta_[i] * stacked.col(i);
+}
+
+double GroupEnvelope::shrink(const Matrix& shifted) {
+  nearest_.resizeLike(shifted);
+  parallel_for(static_cast<Index>(groups_.size()), cost(shifted.rows(), 0), [&](Index l) {
+    auto& [prox, first, size, penalty] = groups_[l];
+    penalty = prox->shrink(shifted.middleCols(first, size), rho_, nearest_.middleCols(first, size));
+  });
+  next_multiplier_ = rho_ * (shifted - nearest_);
+  penalty_ = 0;
+  for (const Group& group : groups_) penalty_ += group.penalty;
+  return penalty_;
 }
 
 double GroupEnvelope::evaluate(MatrixView W, MatrixSlot gradient) {
-  parallel_for(static_cast<Index>(groups_.size()), cost(W.rows(), W.cols()),
-               [&](Index l) { groups_[l].shrink(W, rho_); });
+  lift(W, shifted_);
+  shifted_ += multiplier_ * (1 / rho_);
+  shrink(shifted_);
   gradient = ridge * W;
-  double value = ridge * W.squaredNorm() / 2;
-  for (const Group& group : groups_) {
-    value += group.envelope;
-    for (Index i = 0; i < group.theta.size(); ++i)
-      gradient.col(group.tasks[i]) += group.theta[i] * group.next_multiplier.col(i);
-  }
-  return value;
+  add_adjoint(next_multiplier_, 1, gradient);
+  return ridge * W.squaredNorm() / 2 + penalty_ + next_multiplier_.squaredNorm() / (2 * rho_);
 }
 
 Metric GroupEnvelope::metric(MatrixView W, bool shaped) const {
   Metric metric{Vector::Constant(W.cols(), ridge), {}, Matrix::Zero(shaped ? groups_.size() : 0, W.cols())};
   for (std::size_t l = 0; l < groups_.size(); ++l) {
     const Group& group = groups_[l];
-    if (shaped) {
-      metric.shapes.push_back(group.prox->shape(group.shifted));
-      metric.mix.row(l)(group.tasks) = group.theta.cwiseAbs2().transpose();
-    } else {
-      metric.ridge(group.tasks) += group.prox->curvature() * group.theta.cwiseAbs2();
-    }
+    if (shaped) metric.shapes.push_back(group.prox->shape(shifted_.middleCols(group.first, group.size)));
+    const double curvature = shaped ? 1 : group.prox->curvature();
+    for (Index i = group.first; i < group.first + group.size; ++i)
+      (shaped ? metric.mix(l, task_[i]) : metric.ridge[task_[i]]) += curvature * theta_[i] * theta_[i];
   }
   return metric;
 }
 
 double GroupEnvelope::cost(Index features, Index) const {
   double flops = 0;
-  for (const Group& group : groups_) flops += group.prox->cost(features, group.theta.size());
+  for (const Group& group : groups_) flops += group.prox->cost(features, group.size);
   return flops;
 }
 
 double GroupEnvelope::exact(MatrixView W) const {
+  Matrix stacked;
+  lift(W, stacked);
   double total = 0;
-  Matrix member;
-  for (const Group& group : groups_) {
-    group.gather(W, member);
-    total += group.prox->value(member);
-  }
+  for (const Group& group : groups_) total += group.prox->value(stacked.middleCols(group.first, group.size));
   return total;
 }
 
 void GroupEnvelope::start(MatrixView W, MatrixView pull, double stiffness) {
-  // The smallest multipliers that add up to the pull.
-  const Matrix share = pull * theta_squares_.cwiseMax(1e-300).cwiseInverse().asDiagonal();
   rho_ = stiffness;
-  for (Group& group : groups_) {
-    group.gather(share, group.multiplier);
-    group.shrink(W, rho_);
-    group.multiplier = group.next_multiplier;
-  }
+  // The smallest multipliers that add up to the pull.
+  lift(Matrix(pull * theta_squares_.cwiseMax(1e-300).cwiseInverse().asDiagonal()), multiplier_);
+  lift(W, shifted_);
+  shifted_ += multiplier_ * (1 / rho_);
+  shrink(shifted_);
+  multiplier_ = next_multiplier_;
+}
+
+double GroupEnvelope::largest_rho() const {
+  double largest = INFINITY;
+  for (const Group& group : groups_) largest = std::min(largest, group.prox->largest_rho());
+  return largest;
 }
 
 void GroupEnvelope::advance(MatrixView, double growth) {
-  rho_ *= growth;
-  for (Group& group : groups_) {
-    group.multiplier = group.next_multiplier;
-    rho_ = std::min(rho_, group.prox->largest_rho());
-  }
+  multiplier_ = next_multiplier_;
+  rho_ = std::min(rho_ * growth, largest_rho());
 }
 
-double GroupEnvelope::conjugate() const {
-  double total = 0;
-  for (const Group& group : groups_)
-    total += group.next_multiplier.cwiseProduct(group.nearest).sum() - group.penalty;
-  return total;
-}
+double GroupEnvelope::conjugate() const { return next_multiplier_.cwiseProduct(nearest_).sum() - penalty_; }
 
 double GroupEnvelope::round_to_primal(MatrixSlot W) const {
   if (!disjoint_) return exact(W);
-  double total = 0;
-  for (const Group& group : groups_) {
-    for (Index i = 0; i < group.theta.size(); ++i)
-      W.col(group.tasks[i]) = group.nearest.col(i) / group.theta[i];
-    total += group.penalty;
-  }
-  return total;
+  for (Index i = 0; i < nearest_.cols(); ++i) W.col(task_[i]) = nearest_.col(i) / theta_[i];
+  return penalty_;
 }
 
 }  // namespace groupmtl

@@ -12,16 +12,16 @@ namespace groupmtl {
 class Prox {
  public:
   virtual ~Prox() = default;
-  virtual double value(const Matrix& M) const = 0;
+  virtual double value(MatrixView M) const = 0;
   // Writes the N that minimises g(N) + rho/2 |M - N|^2, and returns g(N).
-  virtual double shrink(const Matrix& M, double rho, Matrix& nearest) = 0;
+  virtual double shrink(MatrixView M, double rho, MatrixSlot nearest) = 0;
   // Flops of `shrink`.
   virtual double cost(Index rows, Index cols) const = 0;
 
   // The rest refer to the last `shrink`.
   // The envelope's curvature along a column of M: as one number, and as a matrix.
   virtual double curvature() const = 0;
-  virtual Matrix shape(const Matrix& M) const = 0;
+  virtual Matrix shape(MatrixView M) const = 0;
   // Beyond this rho the multiplier would drown in the rounding of M - N.
   virtual double largest_rho() const = 0;
 };
@@ -45,21 +45,33 @@ class GroupEnvelope final : public Envelope {
   // and an error of second order.
   double round_to_primal(MatrixSlot W) const override;
 
+  // The parts of an evaluation, for a solver that puts them together otherwise. A W holds the groups'
+  // matrices side by side, and A'A multiplies each task by its entry of `theta_squares`.
+  void lift(MatrixView W, Matrix& out) const;
+  // out += scale A' stacked
+  void add_adjoint(const Matrix& stacked, double scale, MatrixSlot out) const;
+  const Vector& theta_squares() const { return theta_squares_; }
+  // Takes the prox at M = `shifted`, and returns g there. The rest then refer to it.
+  double shrink(const Matrix& shifted);
+  const Matrix& nearest() const { return nearest_; }
+  const Matrix& next_multiplier() const { return next_multiplier_; }
+  double largest_rho() const;
+  bool is_disjoint() const { return disjoint_; }
+
  private:
   struct Group {
-    void gather(MatrixView W, Matrix& out) const;
-    void shrink(MatrixView W, double rho);
-
     std::unique_ptr<Prox> prox;
-    std::vector<Index> tasks;
-    Vector theta;
-    Matrix multiplier, shifted, nearest, next_multiplier;
-    double penalty, envelope;
+    Index first, size;  // its columns of A W
+    double penalty;
   };
 
   std::vector<Group> groups_;
+  // For each column of A W.
+  std::vector<Index> task_;
+  std::vector<double> theta_;
   Vector theta_squares_;
-  double rho_ = 1;
+  Matrix multiplier_, shifted_, nearest_, next_multiplier_;
+  double rho_ = 1, penalty_ = 0;
   bool disjoint_;
 };
 

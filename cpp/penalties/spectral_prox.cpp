@@ -18,13 +18,13 @@ class SpectralProx final : public Prox {
   SpectralProx(Value penalty, Keep keep) : penalty_(penalty), keep_(keep) {}
 
   // Singular values as the lengths of M's images of the basis, which keeps the small ones to full precision.
-  double value(const Matrix& M) const override {
+  double value(MatrixView M) const override {
     Spectrum spectrum;
     spectrum.decompose(M);
     return penalty_(product(Factor(M, spectrum.on_rows()), spectrum.basis()).colwise().norm().transpose());
   }
 
-  double shrink(const Matrix& M, double rho, Matrix& nearest) override {
+  double shrink(MatrixView M, double rho, MatrixSlot nearest) override {
     // Spectrum squares the singular values, so one at the threshold has the relative error
     // 1e-16 (largest / threshold)^2. This bound keeps the multipliers within 1e-8 of feasible.
     constexpr double kLowestThreshold = 1e-4;
@@ -41,7 +41,7 @@ class SpectralProx final : public Prox {
   double cost(Index rows, Index cols) const override { return Spectrum::cost(rows, cols); }
   double curvature() const override { return geometric_mean(weights_.cwiseMax(kFlattest * weights_[0])); }
   // Directions that M does not reach turn with its singular vectors, at about the cost of its weakest.
-  Matrix shape(const Matrix& M) const override { return spectrum_.row_metric(M, weights_, weights_[0]); }
+  Matrix shape(MatrixView M) const override { return spectrum_.row_metric(M, weights_, weights_[0]); }
   double largest_rho() const override { return largest_rho_; }
 
  private:

@@ -121,3 +121,23 @@ def test_every_form_of_known_groups_gives_one_model(tmp_path):
 def test_bad_parameters_name_their_cause(params, message):
     with pytest.raises(ValueError, match=message):
         fit(make(**params), low_rank_tasks())
+
+
+@pytest.mark.parametrize("theta", ["one", "hard"])
+@pytest.mark.parametrize("intercepts", INTERCEPTS.values(), ids=INTERCEPTS)
+def test_the_squared_loss_takes_few_sweeps(theta, intercepts):
+    model = fit(make(known_groups=THETAS[theta], **intercepts), low_rank_tasks(rows=(12, 20)))
+    assert model.duality_gap_ <= model.tol
+    assert model.n_iter_ <= 20
+
+
+@pytest.mark.parametrize("flaw", ["units", "collinear"])
+def test_the_rounds_finish_what_the_sweeps_cannot(flaw):
+    data = low_rank_tasks(rows=(12, 20))
+    if flaw == "units":
+        data.X = data.X * np.geomspace(1e-2, 1e2, data.n_features)
+    else:
+        data.X = 0.01 * data.X + 10 * data.X[:, :1]
+    model = fit(make(lam=0.05, known_groups=THETAS["hard"]), data)
+    assert model.duality_gap_ <= model.tol
+    assert model.objective_ == pytest.approx(convex_minimum(model, data), rel=2e-6)
