@@ -334,6 +334,8 @@ CALLS = {
         lambda c: [c.point()[:-1]],
     ),
     **_method("Term.moments", Case.term),
+    **_direct("sum_of_squares", lambda c: [c.X]),
+    **_direct("code_whole_numbers", lambda c: [c.order if c.weighted else 1.0 * c.order]),
     **_direct("Problem", lambda c: (c.term(), *c.space())),
     **_method("Problem.evaluate", Case.problem, lambda c: [c.point()]),
     **_method("Problem.hessian_product", Case.problem, lambda c: [c.point(), c.point()]),

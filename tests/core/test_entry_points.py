@@ -177,3 +177,28 @@ def test_two_threads_give_the_result_of_one(name, layout):
             results.append(leaves(function(*arguments)))
     for (_, one), (_, two) in zip(*results, strict=True):
         assert_array_equal(one, two)
+
+
+@given(cases, st.sampled_from(["f8", "f4", "f2", ">f8", "i4"]))
+def test_squares_are_summed_in_any_type_and_stride(case, dtype):
+    X = (3 * case.normal(case.n + 2, 1 + 9 * case.d)).astype(dtype)
+    unaligned = np.zeros(X.nbytes + 1, np.uint8)[1:].view(dtype).reshape(X.shape)
+    unaligned[:] = X
+    repeated = np.broadcast_to(X[0], X.shape)
+    for view in (X, X.T, X[::-2], X[:, 1:], X[:, ::2].T, X[:, :1], X[:, 0], X[0], X[:0], unaligned, repeated):
+        assert core.sum_of_squares(view) == pytest.approx(np.square(view, dtype=float).sum(), rel=1e-5)
+
+
+@given(st.lists(st.integers(0, 100), min_size=1), st.sampled_from(["i8", "i1", "u8", "f4", ">f8", "?"]))
+def test_whole_numbers_are_coded_as_by_a_sort(values, dtype):
+    column = np.array(values).astype(dtype)
+    distinct, codes = core.code_whole_numbers(column)
+    assert_array_equal(distinct, np.unique(column))
+    assert_array_equal(distinct[codes], column)
+
+
+@pytest.mark.parametrize(
+    "values", [[0.5], [np.nan], [np.inf], [0, 10**6], [2**53 + 1], [2**63 + 1], [-(2**63), 2**63 - 1], []]
+)
+def test_other_numbers_are_left_to_the_sort(values):
+    assert core.code_whole_numbers(np.array(values)) is None

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
@@ -186,7 +186,7 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
             task,
             roles=Roles.of(self),
             takes_holes=self._takes_holes,
-            classify=is_classifier(self),
+            classify=isinstance(self, ClassifierMixin),  # is_classifier builds all the tags
             name=name,
         )
         features, codes = observed.features, observed.task

@@ -37,12 +37,10 @@ def read_theta(groups: Any, tasks: np.ndarray) -> Floats:
                 raise ValueError("The index of known_groups must be the task ids, in the order of tasks_.")
             return _checked_memberships(given.astype(np.float64), tasks)
         labels = given.tolist()
-    if unlabelled := [
-        task for task, label in zip(tasks, labels, strict=True) if label is None or label != label
-    ]:
-        raise ValueError(f"known_groups has a missing group for task {listing(unlabelled)}.")
+    if unlabelled := [at for at, label in enumerate(labels) if label is None or label != label]:
+        raise ValueError(f"known_groups has a missing group for task {listing(tasks[unlabelled])}.")
     numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-    return np.equal.outer([numbers[label] for label in labels], np.arange(len(numbers))).astype(np.float64)
+    return np.eye(len(numbers)).take([numbers[label] for label in labels], axis=0)
 
 
 def _checked_memberships(theta: Floats, tasks: np.ndarray) -> Floats:

@@ -12,6 +12,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
 from groupmtl._input.times import DURATIONS, INSTANTS, as_numpy_time, identity, in_common_unit
+from groupmtl._support.native import core
 from groupmtl._support.typing import Ints
 
 _TEXT_CHUNK = 1 << 16
@@ -133,7 +134,10 @@ def factorize(column: Column) -> Coded:
         return column
     if column.dtype.kind in "OT":
         return _factorize_objects(column, len(column))
-    column = np.ascontiguousarray(column)
+    column = np.ascontiguousarray(column) if column.flags.aligned else column.copy()
+    # A long double may differ from a whole number by less than a double shows.
+    if column.dtype.kind in "iufb" and column.itemsize <= 8 and (found := core.code_whole_numbers(column)):
+        return Coded(found[0].astype(column.dtype, copy=False), found[1])
     changes = column[1:] != column[:-1]
     if 4 * np.count_nonzero(changes) + 4 < len(column):
         # Rows come in runs, as they do when sorted by task: code the first of each.
@@ -144,17 +148,6 @@ def factorize(column: Column) -> Coded:
 
 
 def _factorize_array(column: np.ndarray) -> Coded:
-    if column.dtype.kind in "iufb" and len(column):
-        low, high = column.min().item(), column.max().item()
-        # False for NaN and infinity. A narrow range of whole numbers needs a lookup table and no sort.
-        if high - low < 4 * len(column) + 1024 and max(-low, high) < 2**53:
-            whole = column.astype(np.intp)
-            if column.dtype.kind != "f" or np.array_equal(whole, column):
-                whole -= int(low)
-                present = np.zeros(int(high - low) + 1, dtype=bool)
-                present[whole] = True
-                values = (np.flatnonzero(present) + int(low)).astype(column.dtype)
-                return Coded(values, (np.cumsum(present, dtype=np.int32) - 1)[whole])
     values, codes = np.unique(column, return_inverse=True)
     codes = codes.astype(np.int32)
     if len(values) and values[-1] != values[-1]:  # NaN and NaT sort last, as one value

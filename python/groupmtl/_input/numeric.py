@@ -2,11 +2,13 @@
 
 import datetime
 import warnings
+from functools import cache
 
 import numpy as np
 
 from groupmtl._input.columns import Coded, Column, is_missing, listing
 from groupmtl._input.times import DURATIONS, INSTANTS
+from groupmtl._support.native import core
 
 _MAX_MAGNITUDE = 1e140  # sums of squares must not overflow
 _DOUBLE_PRECISION = float(np.finfo(np.float64).eps)
@@ -51,6 +53,7 @@ def _times_found(source: str) -> ValueError:
     )
 
 
+@cache
 def precision_of(dtype: np.dtype) -> float:
     """The relative spacing of a type's values, once they are read as float64."""
     return max(float(np.finfo(dtype).eps), _DOUBLE_PRECISION) if dtype.kind == "f" else _DOUBLE_PRECISION
@@ -69,6 +72,5 @@ def check_finite(values: np.ndarray, source: str, mend: str) -> None:
 
 
 def surely_finite(values: np.ndarray) -> bool:
-    """One pass without a temporary. einsum, unlike dot, wakes no BLAS threads to spin beside the fit's."""
-    axes = list(range(values.ndim))
-    return float(np.einsum(values, axes, values, axes, [])) < _MAX_MAGNITUDE**2
+    """One pass without a temporary. A dot product would wake BLAS's threads to spin beside the fit's."""
+    return core.sum_of_squares(values) < _MAX_MAGNITUDE**2

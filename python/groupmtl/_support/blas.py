@@ -10,7 +10,7 @@ here, and it restores only a 1 that it set itself and that is still in place.
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 from threadpoolctl import LibController, ThreadpoolController
@@ -23,10 +23,15 @@ def blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _empty_block() -> AbstractContextManager[object]:
+    """From version 3.8, threadpoolctl ignores other threads until the one that set a limit has left a `limit`
+    block. This block is over no library, so that leaving it undoes nothing."""
+    return blas_libraries().select(user_api=[]).limit()
+
+
 def _set_limits(limits: dict[LibController, int]) -> None:
-    # From version 3.8, threadpoolctl ignores other threads until the one that set a limit has left a `limit`
-    # block. This block is over no library, so that leaving it undoes nothing.
-    with blas_libraries().select(user_api=[]).limit():
+    with _empty_block():
         for library, threads in limits.items():
             library.set_num_threads(threads)
 
@@ -49,7 +54,8 @@ def serial_blas() -> Iterator[None]:
     try:
         limits = {library: library.num_threads for library in blas_libraries().lib_controllers}
         _lowered.update({library: threads for library, threads in limits.items() if threads not in (1, None)})
-        _set_limits(dict.fromkeys(_lowered, 1))
+        if _lowered:
+            _set_limits(dict.fromkeys(_lowered, 1))
         yield
     finally:
         _restore()

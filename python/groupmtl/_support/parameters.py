@@ -12,17 +12,20 @@ from groupmtl._support.typing import Floats
 Strength: TypeAlias = float | Sequence[float] | Floats | str
 Params: TypeAlias = dict[str, Any]
 
+_SIMPLE = str | bool | np.bool_ | None
+
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+    # The concrete types first, as asking an abstract one is slow.
+    return isinstance(value, (float, int, numbers.Real)) and not isinstance(value, bool)
 
 
 def check_choice(name: str, value: Any, *choices: str | bool | None) -> None:
-    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
+    if not isinstance(value, _SIMPLE) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
 
 
@@ -33,7 +36,7 @@ def check_number(name: str, value: Any, *, positive: bool = False) -> None:
 
 
 def check_count(name: str, value: Any, smallest: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < smallest:
+    if not isinstance(value, (int, numbers.Integral)) or isinstance(value, bool) or int(value) < smallest:
         raise ValueError(f"{name} must be an integer of at least {smallest}, not {value!r}.")
 
 
