@@ -11,10 +11,12 @@ import pytest
 from dask.sizeof import sizeof
 from numpy.testing import assert_allclose, assert_array_equal
 
-from common.cases import CLASSES, MAIN, assert_same_fit, every_classifier, fixed, over, searching
+from common.cases import CLASSES, MAIN, assert_same_fit, fixed, over, searching
 from distributed_fits.frames import FEATURES, lazy, table
 from groupmtl import HierarchicalRegressor, IndependentClassifier, IndependentRegressor, load
+from groupmtl._data.totals import Totals
 from groupmtl._distributed import read_training, reduction
+from groupmtl._families import Gaussian
 from groupmtl._input.raw import RawData
 from groupmtl.datasets import make_bigmtl_regression
 from groupmtl.model_selection import TaskKFold
@@ -212,13 +214,6 @@ def test_a_classifier_fitted_in_memory_predicts_lazily(labels):
     assert list(model.predict_proba(lazy(FRAME)[FEATURES]).columns) == labels
 
 
-@every_classifier
-def test_classifiers_refuse_to_fit(cls):
-    frame = lazy(FRAME)
-    with pytest.raises(TypeError, match=r"cannot fit a Dask DataFrame.*compute\(\)"):
-        cls(task_column="id").fit(frame[FEATURES], frame["b"] > 4)
-
-
 def spoil(column, value):
     return FRAME.assign(**{column: FRAME[column].where(FRAME.index != 250, value)})
 
@@ -279,7 +274,7 @@ def test_a_float32_column_that_is_constant_up_to_rounding():
     assert not fit(ridge(), lazy(frame)).coef_[:, 1].any()
 
 
-@pytest.mark.parametrize(("parameter", "value"), [("factors", ["colour"]), ("exposure_column", "a")])
+@pytest.mark.parametrize(("parameter", "value"), [("factors", ["colour"]), ("time_column", "a")])
 def test_other_roles_are_refused_by_name(parameter, value):
     model, frame = ridge(), lazy(FRAME)
     setattr(model, parameter, value)
@@ -314,7 +309,7 @@ def test_mistakes_in_the_call_cost_no_pass():
 
 def test_sums_too_large_for_the_client(monkeypatch):
     with pytest.raises(ValueError, match=r"100,000 tasks and 200 features would take 32\.6 GB"):
-        reduction.count_blocks(100_000, 200, 5)
+        reduction.count_blocks(100_000, 200, 5, Gaussian())
     monkeypatch.setattr(reduction, "_LARGEST", 4000)
     assert_same_fit(fit(ridge(), lazy(FRAME)), fit(ridge(), FRAME))
     with pytest.raises(ValueError, match=r"Splitting these rows 5 ways .* fixed strengths"):
@@ -323,9 +318,9 @@ def test_sums_too_large_for_the_client(monkeypatch):
 
 def test_dask_sees_the_size_of_the_sums():
     """Otherwise they pile up on a worker until it is killed."""
-    sums = reduction._Sums(np.arange(100), np.zeros((100, 1000)), np.empty(0))
+    sums = reduction._Sums(Totals(np.arange(100), np.zeros((100, 1000))), np.empty(0))
     for box in (pd.Series([sums], dtype=object), [sums]):
-        assert sizeof(box) >= sums.triangles.nbytes
+        assert sizeof(box) >= sums.grams.values.nbytes
 
 
 def test_dask_is_not_imported_until_it_is_used():

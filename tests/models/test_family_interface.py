@@ -204,11 +204,9 @@ def test_classifiers_and_baselines_have_no_family(cls):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_dask_refuses_the_fit_by_name_and_predicts(family):
+def test_a_dask_frame_is_predicted_lazily(family):
     data = table(family)
     lazy = dd.from_pandas(data.frame.assign(y=data.y), npartitions=2)
     X, model = lazy.drop(columns="y"), fixed(IndependentRegressor, family)
-    with pytest.raises(ValueError, match=r"(family=.*|exposure_column) cannot be fitted on a Dask"):
-        model.fit(X, lazy["y"])
     model.fit(data.frame, data.y)
     assert_allclose(model.predict(X).compute(), model.predict(data.frame))

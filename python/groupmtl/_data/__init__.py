@@ -2,6 +2,7 @@
 
 from groupmtl._data.blocks import BlockData
 from groupmtl._data.dataset import Dataset, Fold
+from groupmtl._data.partitioned import PartitionedData
 from groupmtl._data.rows import RowData
 
-__all__ = ["BlockData", "Dataset", "Fold", "RowData"]
+__all__ = ["BlockData", "Dataset", "Fold", "PartitionedData", "RowData"]

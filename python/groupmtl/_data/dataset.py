@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from groupmtl._data.errors import Errors
 from groupmtl._data.folds import Rng
 from groupmtl._data.problem import ModelSpace, Problem, Setting
 from groupmtl._families import Family
@@ -141,28 +142,26 @@ class Dataset(ABC):
         mean_ridge = weak * np.where(size > 0, size, 1.0)
 
         problems = []
-        for index, term in enumerate(self.terms):
+        for index in range(self.family.n_problems):
             offset_ridge = np.full(self.n_tasks, setting.intercept_penalty if setting.fit_intercept else 1.0)
             shared_ridge = np.append(mean_ridge, 0.0)
             if setting.fit_intercept:
                 loose_tasks, all_loose = self._one_sided(index)
                 shared_ridge[-1] = weak * all_loose
                 offset_ridge[loose_tasks] = setting.intercept_penalty or weak
-            arrays = (space.multiplier, shared, shared_ridge, task_weight, offset_ridge)
-            native = core.Problem(term, space.center - self.origin, *arrays)
-            problems.append(
-                Problem(
-                    native,
-                    space,
-                    self.family,
-                    shared,
-                    shared_ridge,
-                    offset_ridge,
-                    self.task_rows,
-                    task_weight,
-                )
-            )
+            fields = (space, self.family, shared, shared_ridge, offset_ridge, self.task_rows, task_weight)
+            problems.append(self._problem(index, space.center - self.origin, *fields))
         return problems
+
+    def _problem(self, index: int, center: Floats, *fields: Any) -> Problem:
+        """`fields` are a Problem's, after the first."""
+        space, _, shared, shared_ridge, offset_ridge, _, task_weight = fields
+        arrays = space.multiplier, shared, shared_ridge, task_weight, offset_ridge
+        return Problem(core.Problem(self.terms[index], center, *arrays), *fields)
+
+    def errors(self, coefficients: Floats | None) -> Errors:
+        """For a family with a shape. None stands for the zero point."""
+        raise NotImplementedError
 
     def _from_origin(self, coef: Floats) -> Floats:
         moved = coef[: self.n_tasks].copy()

@@ -10,6 +10,7 @@ A *point* has shape (n_tasks + 1, n_features + 1):
 Entries that the setting switches off stay at zero. cpp/data/problem.hpp has the map itself.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -91,17 +92,28 @@ class Problem:
         point[-1] *= self.shared
         return point
 
+    def near(self, point: Floats) -> "Problem":
+        """One that the core can take, and that equals this one to second order at the point."""
+        return self
+
+    def minimised(
+        self, solve: Callable[["Problem", Solution | None], Solution], start: Solution | None, reach: float
+    ) -> Solution:
+        """What the solver finds. Where the rows lie elsewhere it runs once a pass, until it moves the
+        margins by less than about `reach`."""
+        return solve(self, start)
+
     def evaluate(self, point: Floats) -> tuple[float, Floats, Floats]:
         """The value, its gradient, and each task's weighted loss."""
-        return self.native.evaluate(point)
+        return self.near(point).native.evaluate(point)
 
     def hessian_product(self, point: Floats, direction: Floats) -> Floats:
-        return self.native.hessian_product(point, direction)
+        return self.near(point).native.hessian_product(point, direction)
 
     def task_hessians(self, point: Floats) -> Floats:
         """(n_tasks, d + 1, d + 1), without ridges: the Gram matrices, under the squared loss."""
-        return self.native.task_hessians(point)
+        return self.near(point).native.task_hessians(point)
 
     def hessian_diagonals(self, point: Floats) -> Floats:
         """The diagonals of `task_hessians`, at the cost of one pass."""
-        return self.native.hessian_diagonals(point)
+        return self.near(point).native.hessian_diagonals(point)

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from groupmtl._data.blocks import BLOCKS_PER_FOLD, BlockData
 from groupmtl._data.dataset import Dataset, Fold
+from groupmtl._data.errors import Errors
 from groupmtl._data.features import Features, as_compressed, as_dense, choose_origin, is_compressed
 from groupmtl._data.folds import Rng, forward_steps
 from groupmtl._data.matching import fingerprints, match_classes, number_points
@@ -236,6 +237,13 @@ class RowData(Dataset):
         """(n_problems, n_observations), in the order of `rows`."""
         pairs = zip(self._row_terms(), coefficients, strict=True)
         return np.array([term.margins(self._from_origin(coef)) for term, coef in pairs]) + self.target_origin
+
+    def errors(self, coefficients: Floats | None) -> Errors:
+        margins = (
+            self.term_offset if coefficients is None else self.margins(coefficients)[0] - self.target_origin
+        )
+        weight = np.ones(len(self.rows)) if self.weight is None else self.weight
+        return Errors(self.target, np.zeros(len(weight)) if margins is None else margins, weight)
 
     def reweighted(self, times: np.ndarray) -> "RowData":
         """The observations with a positive entry, their weights multiplied by that whole number. A mask

@@ -45,16 +45,16 @@ def blank_row(given: RawData) -> RawData:
 
 def check_layout(schema: Schema, given: RawData, name: str, scoring: bool = False) -> None:
     X, y, task, weight = blank_row(given)
-    replace(schema, levels={}, flagged=()).read(X, y, weight, task, name=name, scoring=scoring)
+    replace(schema, classes=None, levels={}, flagged=()).read(X, y, weight, task, name=name, scoring=scoring)
 
 
-def read_partition(schema: Schema, part: RawData, name: str) -> Observations | None:
+def read_partition(schema: Schema, part: RawData, name: str, scoring: bool = False) -> Observations | None:
     """None where no row counts. That is an error only if it holds of every partition."""
     X, y, task, weight = part
     weightless = isinstance(weight, pd.Series) and weight.notna().all() and (weight == 0).all()
     if weightless or (schema.wide and y.isna().all(axis=None)):
         return None
-    return schema.read(X, y, weight, task, name=name)
+    return schema.read(X, y, weight, task, name=name, scoring=scoring)
 
 
 class _OnPartition:
@@ -87,21 +87,30 @@ def map_partitions(work: Callable[[RawData, int], Any], given: RawData, meta: An
     return dd.map_partitions(_OnPartition(work, given), *lazy, meta=meta, enforce_metadata=False)
 
 
-def summarize(
-    work: Callable[[RawData, int], Result | None], merge: Callable[[Result, Result], Result], given: RawData
-) -> Result | None:
-    """Merges the partitions' results in a tree, on the workers. None stands for no rows."""
+def each_partition(work: Callable[[RawData, int], Result | None], given: RawData) -> list[Any]:
+    """For each partition, a delayed list of its one result, or an empty list where that is None."""
 
     def boxed(part: RawData, number: int) -> pd.Series:
         result = work(part, number) if len(part.X) else None
         return pd.Series([] if result is None else [result], dtype=object)
 
-    def merged(*boxes: Any) -> list[Result]:
+    return list(map(delayed(list, pure=False), map_partitions(boxed, given, (None, object)).to_delayed()))
+
+
+def merge_tree(level: list[Any], merge: Callable[[Result, Result], Result]) -> Result | None:
+    """Merges such lists on the workers, in a fixed order. None stands for no rows."""
+
+    def merged(*boxes: list[Result]) -> list[Result]:
         results = [result for box in boxes for result in box]
         return [reduce(merge, results)] if results else []
 
-    level = map_partitions(boxed, given, (None, object)).to_delayed()
     step = delayed(merged, pure=False)
     while len(level) > 1:
         level = [step(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
     return next(iter(level[0].compute()), None)
+
+
+def summarize(
+    work: Callable[[RawData, int], Result | None], merge: Callable[[Result, Result], Result], given: RawData
+) -> Result | None:
+    return merge_tree(each_partition(work, given), merge)

@@ -8,8 +8,10 @@ from groupmtl._data import BlockData
 from groupmtl._data.blocks import BLOCKS_PER_FOLD
 from groupmtl._data.features import Features
 from groupmtl._data.folds import assign_folds
+from groupmtl._data.totals import Totals, triangles
 from groupmtl._distributed.partitions import read_partition, summarize
-from groupmtl._input import Observations, Schema
+from groupmtl._families import Family
+from groupmtl._input import Schema
 from groupmtl._input.columns import factorize
 from groupmtl._input.ids import join_ids
 from groupmtl._input.raw import RawData
@@ -20,9 +22,10 @@ from groupmtl._support.typing import Floats, Ints
 _AMPLE, _LARGEST = 1e8, 2e9
 
 
-def count_blocks(n_tasks: int, n_features: int, n_folds: int) -> int:
-    """As many as fit. A single block serves a fit that splits no rows."""
-    size = 8 * n_tasks * (n_features + 2) ** 2
+def count_blocks(n_tasks: int, n_features: int, n_folds: int, family: Family) -> int:
+    """As many as fit. A single block serves a fit that splits no rows. Where the loss is not a square, Gram
+    matrices are kept for each fold and problem, and blocks cost nothing."""
+    size = 8 * family.n_problems * n_tasks * (n_features + 2) ** 2
     if size > _LARGEST:
         raise ValueError(
             f"The Gram matrices of {n_tasks:,} tasks and {n_features:,} features would take {size / 1e9:.3g} "
@@ -31,43 +34,37 @@ def count_blocks(n_tasks: int, n_features: int, n_folds: int) -> int:
         )
     if n_folds * size > _LARGEST:
         return 1
+    if not family.is_quadratic:
+        return n_folds * BLOCKS_PER_FOLD
     return n_folds * int(np.clip(_AMPLE // (n_folds * size), 1, BLOCKS_PER_FOLD))
 
 
 @dataclass(frozen=True)
 class _Sums:
-    """Only the cells that have rows, so that a partition with few of the tasks sends little."""
-
-    cells: Ints  # block * (n_tasks + 1) + task, ascending
-    triangles: Floats  # the lower triangle of each cell's Gram matrix
+    grams: Totals  # their triangles, under the keys block * (n_tasks + 1) + task
     unseen: np.ndarray
 
     def __add__(self, other: "_Sums") -> "_Sums":
-        cells = np.union1d(self.cells, other.cells)
-        triangles = np.zeros((len(cells), self.triangles.shape[1]))
-        triangles[np.searchsorted(cells, self.cells)] = self.triangles
-        triangles[np.searchsorted(cells, other.cells)] += other.triangles
-        return _Sums(cells, triangles, union_of_ids(self.unseen, other.unseen))
+        return _Sums(self.grams + other.grams, union_of_ids(self.unseen, other.unseen))
 
     def __sizeof__(self) -> int:
-        """By this Dask decides what to move between workers, and what to spill to disk."""
-        return self.cells.nbytes + self.triangles.nbytes
+        return self.grams.__sizeof__()
 
 
 def union_of_ids(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return factorize(join_ids(first, second)).values
 
 
-def _deal(observed: Observations, n_blocks: int, rng: np.random.Generator) -> Ints:
+def deal(task: Ints, row: Ints | None, n_blocks: int, rng: np.random.Generator) -> Ints:
     """Each observation's block. A partition deals a task's rows out evenly, from a block chosen at random,
     so that partitions need not know of each other. The cells of one row of X stay together."""
     if n_blocks == 1:
-        return np.zeros(len(observed.task), dtype=np.int64)
-    task = observed.task if observed.row is None else np.zeros(len(observed.features), dtype=np.int32)
+        return np.zeros(len(task), dtype=np.int64)
+    task = task if row is None else np.zeros(row.max() + 1, dtype=np.int32)
     blocks = (
         assign_folds(task, n_blocks, rng) + rng.integers(n_blocks, size=task.max() + 1)[task]
     ) % n_blocks
-    return blocks if observed.row is None else blocks[observed.row]
+    return blocks if row is None else blocks[row]
 
 
 @dataclass(frozen=True)
@@ -87,8 +84,8 @@ class Reduction:
             raise ValueError("No partition of X has a row with a target and a positive sample weight.")
         n_tasks, side = len(self.schema.tasks), len(self.origin) + 2
         blocks = np.zeros((self.n_blocks, n_tasks + (len(sums.unseen) > 0), side, side))
-        (block, task), (i, j) = np.divmod(sums.cells[:, None], n_tasks + 1), np.tril_indices(side)
-        blocks[block, task, i, j] = blocks[block, task, j, i] = sums.triangles
+        (block, task), (i, j) = np.divmod(sums.grams.keys[:, None], n_tasks + 1), np.tril_indices(side)
+        blocks[block, task, i, j] = blocks[block, task, j, i] = sums.grams.values
         return BlockData(blocks, self.precision, self.origin, self.target_origin), sums.unseen
 
     def _reduce(self, part: RawData, number: int) -> _Sums | None:
@@ -99,7 +96,7 @@ class Reduction:
             observed = self.schema.target_units.standardised(observed)
         assert observed.target is not None
         n_tasks = len(self.schema.tasks)
-        blocks = _deal(observed, self.n_blocks, np.random.default_rng([self.seed, number]))
+        blocks = deal(observed.task, observed.row, self.n_blocks, np.random.default_rng([self.seed, number]))
         cells = factorize(blocks * (n_tasks + 1) + np.minimum(observed.task, n_tasks))
         order, starts = core.sort_by_key(cells.codes, len(cells.values))
         grams = Features(observed.features, self.precision, self.origin).grams(
@@ -108,5 +105,4 @@ class Reduction:
             observed.target[order] - self.target_origin,
             None if observed.weight is None else observed.weight[order],
         )
-        lower = np.flatnonzero(np.tri(grams.shape[1]))
-        return _Sums(cells.values, grams.reshape(len(grams), -1).take(lower, axis=1), observed.unseen)
+        return _Sums(Totals(cells.values, triangles(grams)), observed.unseen)

@@ -15,8 +15,10 @@ from groupmtl._input.numeric import as_numbers, precision_of
 from groupmtl._input.raw import RawData
 from groupmtl._input.schema import check_usable
 from groupmtl._input.table import Table
+from groupmtl._input.targets import TargetTable
 from groupmtl._input.task_ids import read_ids
 from groupmtl._input.text import MAX_LEVELS, check_levels, is_text
+from groupmtl._input.training import check_class_count
 from groupmtl._input.units import TargetMoments
 from groupmtl._support.typing import Floats
 
@@ -27,6 +29,9 @@ class _Tally:
 
     values: np.ndarray
     totals: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.values)
 
     def __add__(self, other: "_Tally") -> "_Tally":
         if self.values.dtype == other.values.dtype and np.array_equal(self.values, other.values):
@@ -92,16 +97,19 @@ class _Census:
     tasks: _Tally  # by weight
     columns: dict[int, _Text | _Mean]  # by position in X, and the target under the key _TARGET
     targets: TargetMoments  # of each column of a two-dimensional y
+    labels: _Tally  # a classifier's, by weight
 
     def __add__(self, other: "_Census") -> "_Census":
         columns = {at: each + other.columns[at] for at, each in self.columns.items()}
-        return _Census(self.tasks + other.tasks, columns, self.targets + other.targets)
+        ours, theirs = self.labels, other.labels
+        labels = ours + theirs if len(ours) and len(theirs) else max(ours, theirs, key=len)
+        return _Census(self.tasks + other.tasks, columns, self.targets + other.targets, labels)
 
 
 _TARGET = -1
 
 
-def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
+def _take_census(outline: Schema, part: RawData, classify: bool, name: str) -> _Census:
     table, texts, numbers = Table(part.X), {}, {}
     for at in outline.encoding.columns.tolist():
         column, source = table.column(at), table.describe(at)
@@ -115,12 +123,16 @@ def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
     ids = read_ids(table, outline.task_column, part.task)
     tasks = outline.tasks if ids is None else ids.values
     # The targets and weights are read without the features, which cannot be encoded yet.
-    bare = Schema(tasks if ids is None else np.arange(len(tasks)), None, 0, None, outline.wide, None)
+    labels = _Tally(np.empty(0), np.empty(0))
+    classes = _classes(part, outline.wide) if classify else None
+    bare = Schema(tasks if ids is None else np.arange(len(tasks)), classes, 0, None, outline.wide, None)
     no_features = np.empty((table.shape[0], 0))
     observed = read_partition(
         bare, part._replace(X=no_features, task=None if ids is None else ids.codes), name
     )
     by_column = TargetMoments(*np.zeros((4, len(tasks) * outline.wide)))
+    if classes is not None:
+        labels = _Tally(classes, np.zeros(len(classes)))
     if observed is None:
         row_weight: Floats | None = np.zeros(table.shape[0])
         totals, target = np.zeros(len(tasks)), _Mean.of(np.empty(0), None)
@@ -128,14 +140,23 @@ def _take_census(outline: Schema, part: RawData, name: str) -> _Census:
         assert observed.target is not None
         row_weight, target = observed.row_weights(), _Mean.of(observed.target, observed.weight)
         totals = np.bincount(observed.task, observed.weight, len(tasks)).astype(np.float64)
-        if outline.wide:
+        if classes is not None:
+            labels.totals[:] = np.bincount(observed.target.astype(np.intp), observed.weight, len(classes))
+        elif outline.wide:
             by_column = TargetMoments.of(observed, len(tasks))
     means = {at: _Mean.of(values, row_weight) for at, values in numbers.items()}
     columns: dict[int, _Text | _Mean] = {**texts, **means}
     if outline.means is None and any(each.has_holes for each in columns.values()):
         # This refuses them now, and not a pass later.
         Encoding(outline.encoding.columns, {at: text.levels.values for at, text in texts.items()}).read(table)
-    return _Census(_Tally(tasks, totals), columns | {_TARGET: target}, by_column)
+    return _Census(_Tally(tasks, totals), columns | {_TARGET: target}, by_column, labels)
+
+
+def _classes(part: RawData, wide: bool) -> np.ndarray:
+    """Those of one partition."""
+    if wide and part.y.isna().all(axis=None):
+        return np.empty(0)
+    return TargetTable.open(part.y, len(part.X)).read(classify=True, wide=wide).values.values
 
 
 class Survey(NamedTuple):
@@ -146,13 +167,12 @@ class Survey(NamedTuple):
     targets: TargetMoments
 
 
-def survey(given: RawData, task_column: str | int | None, takes_holes: bool, name: str) -> Survey:
+def survey(given: RawData, roles: Roles, takes_holes: bool, classify: bool, name: str) -> Survey:
     X, y, task, weight = blank_row(given)
-    roles = Roles(task_column)
     outline, _ = read_training(
         X, y, weight, task, roles=roles, takes_holes=takes_holes, classify=False, name=name
     )
-    census = summarize(lambda part, _: _take_census(outline, part, name), _Census.__add__, given)
+    census = summarize(lambda part, _: _take_census(outline, part, classify, name), _Census.__add__, given)
     if census is None:
         raise ValueError("X has 0 sample(s) in every partition, while a minimum of 1 is required.")
     tasks, columns = census.tasks, sorted(census.columns.items())
@@ -170,6 +190,12 @@ def survey(given: RawData, task_column: str | int | None, takes_holes: bool, nam
         else:
             means[at], precision[at] = column.value, column.precision
     schema = replace(outline, tasks=tasks.values, levels=levels)
+    if classify:
+        labels = census.labels
+        warn_of_look_alikes(labels.values, "class labels")
+        weight = None if labels.totals.all() else labels.totals
+        check_class_count(Coded(labels.values, np.arange(len(labels))), weight, outline.wide)
+        schema = replace(schema, classes=labels.values)
     if takes_holes:
         schema = replace(
             schema, means=means[:-1], flagged=tuple(at for at, each in columns if each.has_holes)

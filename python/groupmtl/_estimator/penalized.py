@@ -92,9 +92,18 @@ class Penalized(Estimator):
     def _advance(self, fit: Fit, params: Params, final: bool) -> Fit:
         """Each class on its own. A model that ties them, or that splits the data, overrides this."""
         return fit.solved(
-            lambda problem, start: self._solve(problem, params, start, final),
-            self.tol**0.5 if final else ROUGH_SHAPE,
+            lambda problem, start: self._minimise(problem, params, start, final), self._reach(final)
         )
+
+    def _minimise(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
+        """`_solve`, wherever the rows lie. A model whose solver has stages takes them in turn here."""
+        return problem.minimised(
+            lambda local, last: self._solve(local, params, last, final), start, self._reach(final)
+        )
+
+    def _reach(self, final: bool) -> float:
+        """How close the loops around a solver come, on the scale of the margins."""
+        return self.tol**0.5 if final else ROUGH_SHAPE
 
     def _bound_to(self, schema: Schema) -> "Penalized":
         """The unfitted copy that does the work, and that travels to a search's workers. A model whose

@@ -146,6 +146,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> float:
         """Accuracy, pooled over all observed rows or cells."""
+        if is_lazy(X):
+            return distributed().accuracy(self, RawData(X, y, task, sample_weight))
         fitted, observed = self._read(X, task, y, sample_weight)
         correct = self._class_indices(fitted.margins(observed)) == observed.target
         return float(np.average(correct, weights=observed.weight))

@@ -49,6 +49,10 @@ class Family(ABC):
     def averaged(self, margins: Floats, variances: Floats) -> Floats:
         """The margins whose means are E mean(m), for a normal m about `margins` with these variances."""
 
+    def derivatives(self, margins: Floats, target: Floats) -> tuple[Floats, Floats]:
+        """The loss's first and second. These are a canonical link's."""
+        return self.mean(margins) - target, self.variance(margins)
+
     @property
     def shape(self) -> float:
         """The parameter that sets the weight of the tails, or 0 if there is none."""

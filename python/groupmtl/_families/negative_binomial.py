@@ -61,6 +61,11 @@ class NegativeBinomial(Counts):
         """The variance over the mean at a typical count, which then has the curvature of a Poisson count."""
         return 1 + self.typical / self.theta
 
+    def derivatives(self, margins: Floats, target: Floats) -> tuple[Floats, Floats]:
+        mean = self.mean(margins)
+        share = self.theta / (self.theta + mean)
+        return share * (mean - target), share**2 * mean * (1 + target / self.theta)
+
     def variance(self, margins: Floats) -> Floats:
         mean = self.mean(margins)
         return mean * (1 + mean / self.theta)

@@ -65,7 +65,7 @@ def read_training(
     classes, target = None, targets.values
     if classify:
         warn_of_look_alikes(target.values, "class labels")
-        _check_class_count(target, weight, wide)
+        check_class_count(target, weight, wide)
         classes, target = target.values, target.codes.astype(np.float64)
     schema = Schema(
         tasks=ids.values,
@@ -116,7 +116,7 @@ def _is_wide(given: TargetTable, has_ids: bool, classify: bool) -> bool:
     return True
 
 
-def _check_class_count(labels: Coded, weight: Floats | None, wide: bool) -> None:
+def check_class_count(labels: Coded, weight: Floats | None, wide: bool) -> None:
     present = labels.values if weight is None else labels.values[np.bincount(labels.codes, weight) > 0]
     if len(present) < 2:
         among = "" if weight is None else " among the rows of positive weight"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from groupmtl._data.expansion import ExpandedProblem
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.penalized import Sharing
 from groupmtl._estimator.predicting import Classifier, FamilyRegressor
@@ -16,6 +17,7 @@ from groupmtl._estimator.registry import public
 from groupmtl._selection.scales import Scales
 from groupmtl._selection.search import Ladder
 from groupmtl._solvers import htemtl as solvers
+from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.parameters import Params, Strength, check_choice, check_count, check_strength
 
 # The largest dense Z or L: 800 MB to hold, and for the paper's solvers an SVD of seconds at every step.
@@ -94,6 +96,12 @@ class HTEMTL(Sharing):
         cuts = np.geomspace(max(0.6 * values[-1], 0.01 * values[0]), 1.3 * values[0], 17)
         gammas = cuts**2 * (earlier["lam"] or 1.0) / np.sqrt(1 + 256 / 27 * lam / curvature)
         return Ladder(gammas, start=8, is_rugged=True)
+
+    def _minimise(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
+        if start is None and isinstance(problem, ExpandedProblem):
+            # The start chooses the basin, so it must be that of the loss itself, and not of a quadratic.
+            start = solve_ridge(problem, params["beta"], None, solvers.START_TOL, self.max_iter)
+        return super()._minimise(problem, params, start, final)
 
     def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         decay = float(params.get("phi", 1.0)) ** -np.arange(self.n_layers)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.expansion import ExpandedProblem
 from groupmtl._data.problem import Problem, Solution
 from groupmtl._estimator.known_groups import WithKnownGroups
 from groupmtl._estimator.penalized import Penalized
@@ -149,17 +150,43 @@ class JointLasso(WithKnownGroups):
         worker._all_rows = float(data.task_rows.sum()) * is_auto(self.lam)
         return Tuning(worker, data, validation).choose()
 
+    def _strengths_for(self, problem: Problem, params: Params) -> Strengths:
+        strengths = Strengths(**{name: float(params[name]) for name in self._strengths})
+        if not self._all_rows:
+            return strengths
+        # The noise in a summed gradient grows as the root of the rows. A strength that just holds it in a
+        # fold would let many false features into the final fit.
+        share = problem.task_rows.sum() / self._all_rows
+        return strengths.with_norms_times(share ** (0.5 if self.loss_reduction == "sum" else -0.5))
+
+    def _tolerance(self, final: bool) -> float:
+        return self.tol if final else max(self.tol, _SEARCH_GAP)
+
+    def _minimise(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
+        """A relaxed fit's weights come from the first fit of the loss itself, and not of a quadratic."""
+        strengths = self._strengths_for(problem, params)
+        if not (isinstance(problem, ExpandedProblem) and strengths.relax and strengths.sparse):
+            return super()._minimise(problem, params, start, final)
+        first = super()._minimise(problem, params | {"relax": 0.0}, start, final)
+        if not first.point[:-1, :-1].any():
+            return first
+        plain, limits = replace(strengths, relax=0.0), (self._tolerance(final), self.max_iter)
+        path = LassoPath(problem.near(first.point), self.known_groups, first.point)
+        weights = path.weights(path.solve(plain, *limits).point, strengths)
+
+        def solve(local: Problem, last: Solution | None) -> Solution:
+            return LassoPath(local, self.known_groups, (last or first).point).solve(plain, *limits, weights)
+
+        second = problem.minimised(solve, None, self._reach(final))
+        return replace(
+            second, converged=first.converged and second.converged, n_iter=first.n_iter + second.n_iter
+        )
+
     def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         path = start.path if isinstance(start, _OnPath) else None
         if path is None or path.problem is not problem:
             path = LassoPath(problem, self.known_groups, None if start is None else start.point)
-        strengths = Strengths(**{name: float(params[name]) for name in self._strengths})
-        if self._all_rows:
-            # The noise in a summed gradient grows as the root of the rows. A strength that just holds it in a
-            # fold would let many false features into the final fit.
-            share = problem.task_rows.sum() / self._all_rows
-            strengths = strengths.with_norms_times(share ** (0.5 if self.loss_reduction == "sum" else -0.5))
-        solution = path.solve(strengths, self.tol if final else max(self.tol, _SEARCH_GAP), self.max_iter)
+        solution = path.solve(self._strengths_for(problem, params), self._tolerance(final), self.max_iter)
         return solution if final else _OnPath(**vars(solution), path=path)
 
     def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:

@@ -22,6 +22,7 @@ from itertools import combinations
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.errors import Errors
 from groupmtl._support.typing import Floats, Ints
 
 # A candidate gains weight only by beating the anchor by this many standard errors, which chance does one time
@@ -54,6 +55,12 @@ def forecast(test: Dataset, coefficients: Floats) -> Floats:
     """What the losses of a fit and of its blends follow from, linear in the fit: the test rows' margins. Gram
     matrices have no rows, and are larger than the coefficients themselves."""
     return test.margins(coefficients) if isinstance(test, RowData) else coefficients
+
+
+def forecast_errors(test: Dataset, forecast: Floats) -> Errors:
+    if not isinstance(test, RowData):
+        return test.errors(forecast)
+    return test.errors(None)._replace(margins=forecast[0] - test.target_origin)
 
 
 def _task_losses(test: Dataset, forecast: Floats) -> Floats:

@@ -11,6 +11,7 @@ import numpy as np
 from groupmtl._data.problem import Problem
 from groupmtl._selection.search import Ladder
 from groupmtl._solvers.lasso import null_gradient
+from groupmtl._solvers.ridge import solve_ridge
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
@@ -24,7 +25,7 @@ def singular_values(point: Floats) -> Floats:
 
 
 def ridge_fit(problem: Problem, strength: float) -> Floats:
-    return core.solve_ridge(problem.native, problem.zeros(), strength, _TOL, _MAX_ITER)[0]
+    return solve_ridge(problem, strength, None, _TOL, _MAX_ITER).point
 
 
 class Scales:

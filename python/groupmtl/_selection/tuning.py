@@ -5,8 +5,9 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from groupmtl._data import Dataset, RowData
+from groupmtl._data import Dataset
 from groupmtl._data.problem import Setting
+from groupmtl._selection.blending import forecast
 from groupmtl._selection.scales import Scales, ridge_ladder
 from groupmtl._selection.search import Ladder, Search, Searchable
 from groupmtl._selection.validation import Validation, negative_loss
@@ -89,7 +90,7 @@ class Tuning:
                 if self._validation.is_frugal and name != "share_mean":
                     self._settled[name] = Ladder([found[name]])
         if needs_shape:
-            self._validation.score_at_errors(self._held_out_margins())
+            self._validation.score_at_errors(self._held_out_forecasts())
 
         def ladders(name: str, earlier: Params) -> Ladder:
             return self._settled.get(name) or self._ladder(name, earlier)
@@ -97,16 +98,15 @@ class Tuning:
         search = Search(model, [*names, *model._strengths], ladders, self._validation, model.n_jobs, progress)
         return search.run(), search.trials()
 
-    def _held_out_margins(self) -> list[Floats]:
+    def _held_out_forecasts(self) -> list[Floats]:
         """The pilot's. They set the one shape at which deviances are compared."""
         pilot = _RidgePilot(self._model)
         params = self._starts() | {"ridge": self._pilot.best_on_path(self._starts())}
-        margins = []
+        forecasts = []
         for train, test in self._validation.folds:
-            assert isinstance(test, RowData)
             fit = pilot._advance(pilot._start(train, params), params, final=False)
-            margins.append(test.margins(pilot._coefficients(fit)))
-        return margins
+            forecasts.append(forecast(test, pilot._coefficients(fit)))
+        return forecasts
 
     def _ladder(self, name: str, earlier: Params) -> Ladder:
         if name in self._switches:

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 
 from groupmtl._data import Dataset, Fold, RowData
 from groupmtl._families import Family
+from groupmtl._selection.blending import forecast_errors
 from groupmtl._support.parameters import check_count
 from groupmtl._support.typing import Floats, Ints
 
@@ -87,14 +88,10 @@ class Validation:
         self.folds = [Fold(train, test.with_family(family)) for train, test in self.folds]
         self.has_shape = True
 
-    def score_at_errors(self, margins: list[Floats]) -> None:
-        """At the shape of the errors that these margins make on each fold's test rows. That of the training
+    def score_at_errors(self, forecasts: list[Floats]) -> None:
+        """At the shape of the errors that these forecasts make on each fold's test rows. That of the training
         errors would be too narrow."""
-        columns = []
-        for (_, test), (each,) in zip(self.folds, margins, strict=True):
-            assert isinstance(test, RowData)
-            weight = np.ones(len(each)) if test.weight is None else test.weight
-            columns.append([test.target, each - test.target_origin, weight])
+        columns = [forecast_errors(test, each) for (_, test), each in zip(self.folds, forecasts, strict=True)]
         self.score_at(self.data.family.fitted_to(*np.hstack(columns)))
 
     def _take(self, rows: Ints) -> RowData:

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from groupmtl._data import BlockData, Dataset, Fold, RowData
+from groupmtl._data import BlockData, Dataset, Fold, PartitionedData, RowData
+from groupmtl._data.expansion import ExpandedProblem
 from groupmtl._data.folds import Rng
-from groupmtl._data.problem import Problem, Setting
+from groupmtl._data.problem import Problem, Setting, Solution
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
 INNER_STEPS = 500  # of the unrolled solver, as on the poster
 _DUAL_MEMORY = 0.7  # the share of its state that survives a change of split
 _INNER_TOL = 1e-4  # of the implicit one: far below the noise of a random split
+_REACH = 0.1  # likewise, of the last step in the margins, where the rows lie elsewhere
 _STEP = 0.1  # how far a task's memberships move for a gradient of its usual size
 # The smoothed penalty depends on θ², so a membership at zero would get no gradient and never return.
 _FLOOR = 0.05
@@ -44,7 +46,7 @@ def pool(train: Dataset, held_out: Dataset) -> tuple[Dataset, Dataset]:
     """Both sets as one, and the held-out part of it, which now has the training set's origins and tasks."""
     if isinstance(train, RowData) and isinstance(held_out, RowData):
         return RowData.pool(train, held_out)
-    return BlockData.pool(train, held_out)
+    return (BlockData if train.family.is_quadratic else PartitionedData).pool(train, held_out)
 
 
 @dataclass
@@ -59,6 +61,8 @@ class Implicit:
     def __call__(self, split: Split, theta: Floats) -> Floats:
         total = np.zeros_like(theta)
         for i, (train, validation) in enumerate(split):
+            if isinstance(train, ExpandedProblem):
+                train, validation = self._near_solution(i, train, validation, theta)
             _, gradient, self.points[i] = core.implicit_hypergradient(
                 train.native,
                 validation.native,
@@ -71,6 +75,21 @@ class Implicit:
             )
             total += gradient
         return total
+
+    def _near_solution(
+        self, i: int, train: ExpandedProblem, validation: Problem, theta: Floats
+    ) -> list[Problem]:
+        """A hypergradient needs both losses only to second order, at the solution of the lower level."""
+
+        def solve(local: Problem, _: Solution | None) -> Solution:
+            self.points[i] = core.implicit_hypergradient(
+                local.native, local.native, theta, self.lam, self.eps, self.mu, self.points[i], _INNER_TOL
+            )[2]
+            return Solution(self.points[i], np.zeros(1), True, 1)
+
+        train.move_to(self.points[i])
+        train.minimised(solve, None, _REACH)
+        return [each.near(self.points[i]) for each in (train, validation)]
 
 
 @dataclass

@@ -11,6 +11,7 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from groupmtl._data import Dataset, RowData
+from groupmtl._data.errors import Errors
 from groupmtl._data.problem import Problem, Setting, Solution
 from groupmtl._families import Family
 from groupmtl._support.numerics import group_medians
@@ -61,10 +62,10 @@ class Fit:
             return fit
         steps, stride, earlier = fit.solutions[0].n_iter, 1.0, fit.data.family
         for done in range(1, _MOST_ROUNDS + 1):
-            data, margins = fit._rows_and_margins()
-            learned = data.family.fitted_to(data.target, margins, data.weight)
+            data, errors = fit.data, fit._errors()
+            learned = data.family.fitted_to(*errors)
             best = learned.steadied()
-            change, back = _distances(data, margins, best, [data.family, earlier])
+            change, back = _distances(errors, best, [data.family, earlier])
             stride /= 2 if back < change else 1
             settled = bool(stride * change <= max(shape_tol, _FINEST_SHAPE))
             if settled or (done >= _UNSOLVED_ROUNDS and not fit.solutions[0].converged):
@@ -77,18 +78,17 @@ class Fit:
         (last,) = fit.solutions
         return replace(fit, solutions=[replace(last, converged=last.converged and settled, n_iter=steps)])
 
-    def _rows_and_margins(self) -> tuple[RowData, Floats]:
-        data, (problem,), (solution,) = self.data, self.problems, self.solutions
-        assert isinstance(data, RowData)
+    def _errors(self) -> Errors:
+        (problem,), (solution,) = self.problems, self.solutions
         coefficients = problem.space.to_user_units(solution.point + solution.point[-1])
-        return data, data.margins(coefficients[None])[0] - data.target_origin
+        return self.data.errors(coefficients[None])
 
 
-def _distances(data: RowData, margins: Floats, family: Family, others: list[Family]) -> Floats:
+def _distances(errors: Errors, family: Family, others: list[Family]) -> Floats:
     """By what share of their size the rows' losses differ under each other shape."""
-    losses = np.array([each.native().losses(margins, data.target) for each in [family, *others]])
+    losses = np.array([each.native().losses(errors.margins, errors.target) for each in [family, *others]])
     gaps, sizes = (
-        np.average(each, axis=1, weights=data.weight)
+        np.average(each, axis=1, weights=errors.weight)
         for each in (np.abs(losses[1:] - losses[0]), np.maximum(losses[1:], losses[0]))
     )
     return gaps / np.where(sizes > 0, sizes, 1.0)
@@ -102,10 +102,11 @@ def rough_family(data: Dataset) -> Family:
     """The shape that suits the targets at the zero point, and that gives up no whole task as wild."""
     if not data.family.shape:
         return data.family
+    family = data.family.fitted_to(*data.errors(None))
+    if family.is_convex:
+        return family
     assert isinstance(data, RowData)
-    offset = np.zeros(len(data.target)) if data.term_offset is None else data.term_offset
-    family = data.family.fitted_to(data.target, offset, data.weight)
-    return family if family.is_convex else family.widened(float(np.abs(task_medians(data)).max()))
+    return family.widened(float(np.abs(task_medians(data)).max()))
 
 
 def safe_intercept_penalty(data: Dataset) -> float:

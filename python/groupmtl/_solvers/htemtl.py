@@ -14,7 +14,7 @@ from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
 # The single-task start only has to choose the basin.
-_START_TOL = 1e-2
+START_TOL = 1e-2
 # A block need not be solved to the end, since the next sweep comes back to it.
 _BLOCK_STEPS = 50
 _NO_L = np.empty((0, 0))
@@ -33,7 +33,7 @@ class Objective:
 
 
 def _single_task_start(problem: Problem, objective: Objective, max_iter: int) -> Floats:
-    return core.solve_ridge(problem.native, problem.zeros(), objective.beta, _START_TOL, max_iter)[0]
+    return core.solve_ridge(problem.native, problem.zeros(), objective.beta, START_TOL, max_iter)[0]
 
 
 def closed_form_factors(W: Floats, lam: float, gamma: float, hidden_tasks: bool) -> list[Floats]:

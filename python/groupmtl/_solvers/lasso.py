@@ -46,14 +46,15 @@ class LassoPath:
         )
         self._relaxed: core.SparsePath | None = None
 
-    def solve(self, strengths: Strengths, tol: float, max_iter: int) -> Solution:
+    def solve(self, strengths: Strengths, tol: float, max_iter: int, weights: Floats = _EVEN) -> Solution:
+        """`weights`, on the penalty, are for a relaxed fit whose first fit was made elsewhere."""
         parts = strengths.parts
         (point, history, converged), gap, sweeps = self._plain.solve(
-            self._groups, *parts, _EVEN, tol, max_iter
+            self._groups, *parts, weights, tol, max_iter
         )
         if strengths.relax and strengths.sparse and point[:-1, :-1].any():
             self._relaxed = self._relaxed or self._plain.copy()
-            weights = self._weights(point, strengths)
+            weights = self.weights(point, strengths)
             (point, history, also), gap, more = self._relaxed.solve(
                 self._groups, *parts, weights, tol, max_iter
             )
@@ -62,7 +63,7 @@ class LassoPath:
             point, history, converged, max(sweeps, 1), {"theta": self._theta, "gap": np.array(gap)}
         )
 
-    def _weights(self, point: Floats, strengths: Strengths) -> Floats:
+    def weights(self, point: Floats, strengths: Strengths) -> Floats:
         """(n_features, n_groups): 1 / (1 + relax · size), the tangent of a logarithmic penalty at the first
         fit. A group's size is the length of its slopes, over what the penalty takes off that length."""
         counts = self._theta.sum(axis=0)
@@ -75,7 +76,11 @@ class LassoPath:
 def null_gradient(problem: Problem) -> Floats:
     """(n_tasks, n_features), with all that the penalty spares fitted, and the deviations at zero."""
     zeros, one_group = problem.zeros(), np.ones((problem.n_tasks, 1))
-    point = LassoPath(problem, one_group).solve(Strengths(_SILENCING), 1e-8, 1000).point
+
+    def solve(local: Problem, _: Solution | None) -> Solution:
+        return LassoPath(local, one_group).solve(Strengths(_SILENCING), 1e-8, 1000)
+
+    point = problem.minimised(solve, None, 1e-3).point
     gradient = problem.evaluate(point)[1][:-1, :-1]
     largest = np.sqrt(2 * problem.evaluate(zeros)[0]) * np.sqrt(problem.hessian_diagonals(zeros)[:, :-1])
     return np.where(np.abs(gradient) > _ROUNDING * largest, gradient, 0.0)

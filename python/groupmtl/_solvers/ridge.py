@@ -7,5 +7,8 @@ from groupmtl._support.native import core
 def solve_ridge(
     problem: Problem, strength: float, start: Solution | None, tol: float, max_iter: int
 ) -> Solution:
-    point = problem.zeros() if start is None else problem.admit(start.point)
-    return Solution.of(core.solve_ridge(problem.native, point, strength, tol, max_iter))
+    def solve(local: Problem, last: Solution | None) -> Solution:
+        point = local.zeros() if last is None else local.admit(last.point)
+        return Solution.of(core.solve_ridge(local.native, point, strength, tol, max_iter))
+
+    return problem.minimised(solve, start, 3 * tol**0.5)
