@@ -25,6 +25,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.metrics import adjusted_rand_score
+from sklearn.utils import Bunch
 
 import groupmtl as g
 from groupmtl.datasets import make_bigmtl_regression
@@ -41,14 +42,24 @@ def planted(n_tasks: int) -> Any:
     return make_bigmtl_regression(n_test=0, group_sizes=sizes, ranks=(2, 3, 2, 3), random_state=0)
 
 
-def many_tasks(model: Any, n_tasks: int) -> Work:
-    data = planted(n_tasks)
+def planted_in_single(n_tasks: int) -> Bunch:
+    """The same problem in float32, drawn without a large temporary."""
+    rng, sizes = np.random.default_rng(0), [n_tasks // 4] * 4
+    data = make_bigmtl_regression(n_train=1, n_test=0, group_sizes=sizes, ranks=(2, 3, 2, 3), random_state=0)
+    X = rng.standard_normal((n_tasks, 20, 20), dtype=np.float32)
+    y = 0.1**0.5 * rng.standard_normal((n_tasks, 20), dtype=np.float32)
+    y += np.einsum("tnd,td->tn", X, data.coef.astype(np.float32))
+    return Bunch(X=X.reshape(-1, 20), y=y.ravel(), task=np.repeat(np.arange(n_tasks), 20), groups=data.groups)
+
+
+def many_tasks(model: Any, n_tasks: int, make: Callable[[int], Any] = planted) -> Work:
+    data = make(n_tasks)
     if isinstance(model, g.HTEMTLRegressor):
         model.set_params(lam=0.1, gamma=n_tasks / 400, beta=1e-3)
 
     def work() -> str:
         groups = model.fit(data.X, data.y, task=data.task).task_groups(4)
-        return f"adjusted Rand index {adjusted_rand_score(data.groups, groups):.3f}"
+        return f"{model.n_iter_} steps, adjusted Rand index {adjusted_rand_score(data.groups, groups):.3f}"
 
     return work
 
@@ -185,6 +196,8 @@ def jobs() -> Iterator[tuple[str, str, Callable[[int], Work], list[int]]]:
         "Hierarchical": g.HierarchicalRegressor(),
     }.items():
         yield "tasks", name, partial(many_tasks, model), [10_000, 100_000]
+    single = partial(many_tasks, g.HTEMTLRegressor(), make=planted_in_single)
+    yield "tasks", "HTEMTL, float32", single, [100_000, 1_000_000]
 
     switches = {"share_mean": True, "standardize": True, "intercept_penalty": 1.0}
     searched = g.HTEMTLRegressor(lam=0.1, gamma=[0.01, 0.1, 1], beta=0.01, random_state=0, **switches)
