@@ -13,7 +13,7 @@ void bind_trees(pybind11::module_& module);
 void bind_solvers(pybind11::module_& module);
 void bind_lasso(pybind11::module_& module);
 void bind_mixed(pybind11::module_& module);
-void bind_scans(pybind11::module_& module);
+void bind_arrays(pybind11::module_& module);
 
 namespace {
 
@@ -46,6 +46,6 @@ PYBIND11_MODULE(GROUPMTL_MODULE, module) {
   bind_lasso(module);
   bind_mixed(module);
   bind_drift(module);
-  bind_scans(module);
+  bind_arrays(module);
   bind_bilevel(module);
 }

@@ -335,6 +335,10 @@ CALLS = {
     ),
     **_method("Term.moments", Case.term),
     **_direct("sum_of_squares", lambda c: [c.X]),
+    **_direct(
+        "fitted_coefficients",
+        lambda c: (c.point(), 1.0 * (np.arange(c.T) != 1), c.normal(c.d), c.positive(c.d + 1), 0.5),
+    ),
     **_direct("code_whole_numbers", lambda c: [c.order if c.weighted else 1.0 * c.order]),
     **_direct("Problem", lambda c: (c.term(), *c.space())),
     **_method("Problem.evaluate", Case.problem, lambda c: [c.point()]),

@@ -164,15 +164,16 @@ class Dataset(ABC):
         raise NotImplementedError
 
     def _from_origin(self, coef: Floats) -> Floats:
+        baseline = self.target_origin + self.margin_origin
+        if not (baseline or np.count_nonzero(self.origin)):
+            return coef[: self.n_tasks]
         moved = coef[: self.n_tasks].copy()
-        moved[:, -1] += np.einsum("tj,j", moved[:, :-1], self.origin) - (
-            self.target_origin + self.margin_origin
-        )
+        moved[:, -1] += np.einsum("tj,j", moved[:, :-1], self.origin) - baseline
         return moved
 
     def task_losses(self, coefficients: Floats) -> Floats:
         """Each task's summed loss as the family scores it, such as the squared error or the log loss, summed
         over the problems. `coefficients` is shaped like `Model.coefficients`."""
         pairs = zip(self.terms, coefficients, strict=True)
-        total = np.sum([term.losses(self._from_origin(coef)) for term, coef in pairs], axis=0)
-        return self.family.score_factor * total
+        first, *others = (term.losses(self._from_origin(coef)) for term, coef in pairs)
+        return self.family.score_factor * sum(others, start=first)

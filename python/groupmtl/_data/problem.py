@@ -47,6 +47,11 @@ class ModelSpace:
         coef[..., -1] += self.baseline - np.einsum("...j,j", coef[..., :-1], self.center)
         return coef
 
+    def coefficients(self, point: Floats, task_rows: Floats) -> Floats:
+        """Each task's in the user's units, and last the population's. That is the mean of the tasks that have
+        rows, and those without get it too."""
+        return core.fitted_coefficients(point, task_rows, self.center, self.multiplier, self.baseline)
+
 
 @dataclass(frozen=True)
 class Solution:

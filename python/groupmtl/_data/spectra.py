@@ -90,7 +90,13 @@ class _RotatedSpace(ModelSpace):
     original: ModelSpace
 
     def to_user_units(self, v: Floats) -> Floats:
-        return self.original.to_user_units(np.concatenate([v[..., :-1] @ self.axes, v[..., -1:]], axis=-1))
+        return self.original.to_user_units(self._turned_back(v))
+
+    def coefficients(self, point: Floats, task_rows: Floats) -> Floats:
+        return self.original.coefficients(self._turned_back(point), task_rows)
+
+    def _turned_back(self, v: Floats) -> Floats:
+        return np.concatenate([v[..., :-1] @ self.axes, v[..., -1:]], axis=-1)
 
 
 class RowSpace:

@@ -3,7 +3,6 @@
 A new one gives `_strengths`, `_ladder` and `_solve`.
 """
 
-import copy
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -108,9 +107,9 @@ class Penalized(Estimator):
     def _bound_to(self, schema: Schema) -> "Penalized":
         """The unfitted copy that does the work, and that travels to a search's workers. A model whose
         parameters name tasks or columns resolves them here."""
-        worker = copy.copy(self)
+        worker: Penalized = object.__new__(type(self))  # copy.copy would go through scikit-learn's pickling
+        worker.__dict__.update(vars(self), cv=None, scoring=None)
         worker.__dict__.pop("_fitted", None)
-        worker.cv = worker.scoring = None
         return worker
 
     def _tolerance(self, final: bool) -> float:
@@ -150,13 +149,9 @@ class Penalized(Estimator):
         return Fit.start(row_space(train) if self._is_isotropic else train, self._setting(params))
 
     def _coefficients(self, fit: Fit) -> Floats:
-        """The population model is the mean of the tasks that have rows. Those without get it too."""
-        coefficients = []
-        for problem, solution in zip(fit.problems, fit.solutions, strict=True):
-            total, has_rows = solution.point + solution.point[-1], problem.task_rows > 0
-            total[np.append(~has_rows, True)] = has_rows @ total[:-1] / has_rows.sum()
-            coefficients.append(problem.space.to_user_units(total))
-        return np.array(coefficients)
+        pairs = zip(fit.problems, fit.solutions, strict=True)
+        each = [problem.space.coefficients(solution.point, problem.task_rows) for problem, solution in pairs]
+        return each[0][None] if len(each) == 1 else np.array(each)
 
     def _fit_data(self, data: Dataset, validation: Validation, schema: Schema) -> Model:
         return self._fit_at(self._choose(data, validation, schema), data, validation, schema)

@@ -34,9 +34,8 @@ class Sources(NamedTuple):
 
 def feature_columns(width: int, others: Iterable[int | None]) -> Ints:
     """The positions in X that are left when those with another role are taken out."""
-    is_feature = np.ones(width, dtype=bool)
-    is_feature[[at for at in others if at is not None]] = False
-    return np.flatnonzero(is_feature)
+    taken = [at for at in others if at is not None]
+    return np.delete(np.arange(width), taken) if taken else np.arange(width)
 
 
 @dataclass(frozen=True)

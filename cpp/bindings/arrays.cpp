@@ -1,6 +1,8 @@
+// Steps on plain arrays that every fit takes, and that cost NumPy more in calls than in arithmetic.
 #include <cstdlib>
 
 #include "bindings/common.hpp"
+#include "data/coefficients.hpp"
 #include "data/scans.hpp"
 
 namespace groupmtl {
@@ -37,11 +39,23 @@ py::object whole_codes(const py::array& column) {
   return kind == 'i' || kind == 'b' ? whole_codes_of<std::int64_t>(column) : whole_codes_of<double>(column);
 }
 
+Array<double> coefficients_of(const Array<double>& point, const Array<double>& task_rows,
+                              const Array<double>& center, const Array<double>& multiplier, double baseline) {
+  const Index p = center.size() + 1, columns = task_rows.size() + 1;
+  require(multiplier.size() == p, "Each feature, and the intercept, needs one multiplier.");
+  const auto flat = [](const Array<double>& array) { return Vector::Map(array.data(), array.size()); };
+  Array<double> out({columns, p});
+  fitted_coefficients(columns_of(point, p, columns), flat(task_rows), flat(center), flat(multiplier),
+                      baseline, Matrix::Map(out.mutable_data(), p, columns));
+  return out;
+}
+
 }  // namespace
 
-void bind_scans(py::module_& module) {
+void bind_arrays(py::module_& module) {
   module.def("sum_of_squares", squares);
   module.def("code_whole_numbers", whole_codes);
+  module.def("fitted_coefficients", coefficients_of);
 }
 
 }  // namespace groupmtl
