@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <atomic>
 #include <optional>
 
 #include "bindings/common.hpp"
 #include "data/gram_term.hpp"
 #include "data/reduce.hpp"
 #include "data/row_term.hpp"
+#include "support/linalg.hpp"
 
 namespace groupmtl {
 namespace {
@@ -14,7 +16,7 @@ using Weights = std::optional<Array<double>>;
 
 // A data term, with the arrays that it borrows.
 struct Term {
-  std::shared_ptr<const DataTerm> data;
+  std::shared_ptr<DataTerm> data;
   py::tuple borrowed;
 };
 
@@ -56,16 +58,57 @@ Term row_term(std::unique_ptr<RowLayout> layout, py::object features, const Indi
       py::make_tuple(features, order, targets, weights, offsets)};
 }
 
-Term dense_term(const py::array_t<double, 0>& features, const Indices& order, const Indices& starts,
-                const Array<double>& targets, const Weights& weights, const std::shared_ptr<Family>& family,
-                const Weights& offsets) {
-  constexpr Index kBytes = sizeof(double);
+template <class Number>
+using RowArray = py::array_t<Number, 0>;
+
+template <class Number>
+std::unique_ptr<RowLayout> layout_of(const RowArray<Number>& features, const Indices& order,
+                                     std::unique_ptr<RowLayout> (*make)(const Number*, Index, Index, Index,
+                                                                        RowOrder)) {
+  constexpr Index kBytes = sizeof(Number);
   require(features.ndim() == 2 && (features.strides(1) == kBytes || features.shape(1) <= 1) &&
               features.strides(0) % kBytes == 0,
           "Each row of the features must be contiguous.");
-  return row_term(dense_rows(features.data(), features.shape(0), features.shape(1),
-                             features.strides(0) / kBytes, checked_order(order, features.shape(0))),
-                  features, order, starts, targets, weights, family, offsets);
+  return make(features.data(), features.shape(0), features.shape(1), features.strides(0) / kBytes,
+              checked_order(order, features.shape(0)));
+}
+
+// `rough` holds the same features in single precision.
+Term dense_term(const py::array& features, const Indices& order, const Indices& starts,
+                const Array<double>& targets, const Weights& weights, const std::shared_ptr<Family>& family,
+                const Weights& offsets, const std::optional<RowArray<float>>& rough) {
+  const bool is_single = py::isinstance<RowArray<float>>(features);
+  require(is_single || py::isinstance<RowArray<double>>(features), "Rows must be floats of 32 or 64 bits.");
+  const auto term_of = [&](std::unique_ptr<RowLayout> layout) {
+    return row_term(std::move(layout), py::make_tuple(features, rough), order, starts, targets, weights,
+                    family, offsets);
+  };
+  Term term = term_of(is_single ? layout_of<float>(features, order, dense_rows)
+                                : layout_of<double>(features, order, dense_rows));
+  if (rough) {
+    term.data->rough = term_of(layout_of<float>(*rough, order, rough_rows)).data;
+    require(rough->shape(1) == features.shape(1), "The rough rows must be as long as the others.");
+  }
+  return term;
+}
+
+// With each row on a cache line of its own, or None if single precision cannot hold some entry.
+py::object narrow_rows(const Array<double>& features) {
+  require(features.ndim() == 2, "The features must be a matrix.");
+  constexpr Index kLine = 16, kBytes = sizeof(float);
+  const Index rows = features.shape(0), length = features.shape(1),
+              stride = (length + kLine - 1) / kLine * kLine;
+  Array<float> storage(rows * stride + kLine);
+  float* out = on_cache_line(storage.mutable_data());
+  const double* in = features.data();
+  std::atomic<bool> fits{true};
+  without_gil([&] {
+    parallel_for(rows, 10.0 * rows * length, [&](Index i) {
+      if (!loops->narrow(length, in + i * length, 1, out + i * stride)) fits = false;
+    });
+  });
+  if (!fits) return py::none();
+  return RowArray<float>({rows, length}, {stride * kBytes, kBytes}, out, storage);
 }
 
 Term sparse_term(const Array<double>& values, const Array<std::int32_t>& columns, const Indices& row_starts,
@@ -167,6 +210,7 @@ void bind_term(py::module_& module) {
         return py::make_tuple(Vector(squares.rowwise().sum()), Vector(sums.rowwise().sum()));
       });
   module.def("dense_term", dense_term);
+  module.def("narrow_rows", narrow_rows);
   module.def("sparse_term", sparse_term);
   module.def("gram_term", gram_term);
   module.def("gather_rows", gather);

@@ -1,5 +1,7 @@
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
+#include "support/instruction_sets.hpp"
 #include "support/parallel.hpp"
 
 namespace groupmtl {
@@ -30,11 +32,13 @@ void poll_python() {
 }  // namespace
 }  // namespace groupmtl
 
-PYBIND11_MODULE(GROUPMTL_MODULE, module) {
+PYBIND11_MODULE(_core, module) {
   using namespace groupmtl;
   set_interrupt_poll(poll_python);
   module.def("set_cancellation_check",
              [](pybind11::function check) { cancellation_check = check.release(); });
+  module.def("instruction_sets", instruction_sets);
+  module.def("use_instruction_set", use_instruction_set);
   module.def("thread_limit", thread_limit);
   module.def("set_thread_limit", set_thread_limit);
   module.def("release_threads", release_threads);

@@ -18,6 +18,7 @@ py::tuple solve_penalized(const Problem& problem, Penalty&& penalty, const Array
                           Index max_iter) {
   Vector x = point_of(problem, start).reshaped();
   const Descent descent = without_gil([&] {
+    const Problem::Rough rough(problem);
     PenalizedObjective objective(problem, penalty);
     return minimize(objective, x, {tol, max_iter});
   });

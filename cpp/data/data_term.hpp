@@ -44,6 +44,8 @@ class DataTerm {
 
   const Index n_features, n_tasks;
   const std::shared_ptr<const Family> family;
+  // The same term with passes in single precision, or null.
+  std::shared_ptr<const DataTerm> rough;
 };
 
 }  // namespace groupmtl

@@ -4,6 +4,11 @@
 
 namespace groupmtl {
 
+void GramTerm::add_product(Index task, const Matrix& in, Matrix& out) const {
+  const Index p = n_features + 1;
+  loops->double_rows.add({gram(task).data(), p + 1, p, nullptr, p}, 0, p, &in(0, task), &out(0, task));
+}
+
 void GramTerm::evaluate(const Matrix& coef, Vector& losses, Matrix& gradient, IndexedJob beside) const {
   const Index p = n_features + 1;
   gradient.resize(p, n_tasks);
@@ -13,7 +18,7 @@ void GramTerm::evaluate(const Matrix& coef, Vector& losses, Matrix& gradient, In
     const Index t = item - 1;
     const auto cross = gram(t).col(p).head(p);
     gradient.col(t) = -cross;
-    gradient.col(t).noalias() += gram(t).topLeftCorner(p, p) * coef.col(t);
+    add_product(t, coef, gradient);
     // Rounding can take a perfect fit below zero.
     losses[t] = std::max((coef.col(t).dot(gradient.col(t) - cross) + gram(t)(p, p)) / 2, 0.0);
   });
@@ -21,9 +26,8 @@ void GramTerm::evaluate(const Matrix& coef, Vector& losses, Matrix& gradient, In
 
 void GramTerm::hessian_product(const Vector&, const Matrix& direction, Matrix& out) const {
   const Index p = n_features + 1;
-  out.resize(p, n_tasks);
-  parallel_for(n_tasks, pass_cost(),
-               [&](Index t) { out.col(t).noalias() = gram(t).topLeftCorner(p, p) * direction.col(t); });
+  out.setZero(p, n_tasks);
+  parallel_for(n_tasks, pass_cost(), [&](Index t) { add_product(t, direction, out); });
 }
 
 void GramTerm::hessian(const Vector&, Index task, MatrixSlot out) const {

@@ -25,6 +25,8 @@ class GramTerm final : public DataTerm {
   double stored_values() const override { return (n_features + 2.0) * (n_features + 2.0) * n_tasks; }
 
  private:
+  // The task's column of `out` gains its Hessian times its column of `in`.
+  void add_product(Index task, const Matrix& in, Matrix& out) const;
   Eigen::Map<const Matrix> gram(Index task) const {
     const Index side = n_features + 2;
     return {grams_ + task * side * side, side, side};

@@ -58,7 +58,7 @@ double Problem::contract(MatrixView point, MatrixSlot out) const {
 
 double Problem::evaluate(MatrixView point, MatrixSlot gradient, IndexedJob beside) const {
   expand(point);
-  data_->evaluate(raw_, losses_, raw_out_, beside);
+  passes_->evaluate(raw_, losses_, raw_out_, beside);
   losses_.array() *= space.task_weight.array();
   return losses_.sum() + contract(point, gradient);
 }
@@ -76,12 +76,12 @@ double Problem::rounding_scale(double start, double value) const {
 
 Vector Problem::curvature(MatrixView point, bool exact) const {
   expand(point);
-  return data_->curvature(raw_, exact);
+  return passes_->curvature(raw_, exact);
 }
 
 void Problem::hessian_product(const Vector& curvature, MatrixView direction, MatrixSlot out) const {
   expand(direction);
-  data_->hessian_product(curvature, raw_, raw_out_);
+  passes_->hessian_product(curvature, raw_, raw_out_);
   contract(direction, out);
 }
 
@@ -101,7 +101,7 @@ void Problem::task_hessian(const Vector& curvature, Index task, MatrixSlot out) 
 }
 
 void Problem::task_moments(const Vector& curvature, Matrix& spread, Matrix& lean) const {
-  data_->moments(curvature, spread, lean);
+  passes_->moments(curvature, spread, lean);
   parallel_for(n_tasks, 10.0 * spread.size(), [&](Index t) {
     const double total = lean(n_features, t), weight = space.task_weight[t];
     if (total > 0) lean.col(t) *= 1 / std::sqrt(total);

@@ -33,6 +33,21 @@ class Problem {
  public:
   Problem(std::shared_ptr<const DataTerm> data, ModelSpace space);
 
+  // While one lives, and until `sharpen`, passes over the data are in single precision, if the data offer
+  // that. Hessians and kernels, whose errors an inverse would magnify, never are.
+  class Rough {
+   public:
+    explicit Rough(const Problem& problem) : problem_(problem) {
+      if (problem.data_->rough) problem.passes_ = problem.data_->rough.get();
+    }
+    ~Rough() { problem_.sharpen(); }
+
+   private:
+    const Problem& problem_;
+  };
+  bool is_rough() const { return passes_ != data_.get(); }
+  void sharpen() const { passes_ = data_.get(); }
+
   // `beside` runs once during the pass over the data.
   double evaluate(MatrixView point, MatrixSlot gradient, IndexedJob beside) const;
   double evaluate(MatrixView point, MatrixSlot gradient) const;
@@ -70,6 +85,7 @@ class Problem {
   double contract(MatrixView point, MatrixSlot out) const;
 
   std::shared_ptr<const DataTerm> data_;
+  mutable const DataTerm* passes_ = data_.get();
   mutable Matrix raw_, raw_out_;
   mutable Vector losses_;
   mutable std::vector<Matrix> row_kernels_;

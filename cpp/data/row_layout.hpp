@@ -17,6 +17,8 @@ struct StoredRow {
   bool is_dense;
   const double* values;
   const std::int32_t* columns;
+  const float* singles = nullptr;  // in place of `values`
+  double operator[](Index k) const { return singles ? singles[k] : values[k]; }
 };
 
 class RowLayout {
@@ -50,6 +52,12 @@ struct RowOrder {
 
 // Rows are `stride` numbers apart, each contiguous.
 std::unique_ptr<RowLayout> dense_rows(const double* values, Index rows, Index features, Index stride,
+                                      RowOrder order);
+
+std::unique_ptr<RowLayout> dense_rows(const float* values, Index rows, Index features, Index stride,
+                                      RowOrder order);
+// The same with arithmetic in single precision, which is twice as fast and good to six digits.
+std::unique_ptr<RowLayout> rough_rows(const float* values, Index rows, Index features, Index stride,
                                       RowOrder order);
 
 // Compressed sparse rows without duplicate entries.

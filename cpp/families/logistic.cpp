@@ -12,32 +12,22 @@ class Logistic final : public Family {
 
   double loss_and_slopes(Index count, double* margins, const double* targets,
                          const double* weights) const override {
-    const Parts parts({margins, count}, {targets, count});
-    // The product of a batch's denominators is at most 2^64, so one logarithm serves them all.
-    if (!weights) return parts.hinge.sum() + std::log(parts.denominator.prod());
-    Values(margins, count) *= ConstValues(weights, count);
-    return ((parts.hinge + parts.denominator.log()) * ConstValues(weights, count)).sum();
+    return loops->logistic(count, margins, targets, weights);
   }
 
  private:
-  static Batch tails(ConstValues margins) { return (-margins.abs()).max(-kWidestMargin).exp(); }
-
-  struct Parts {
-    // Replaces the margins by the slopes.
-    Parts(Values margins, ConstValues targets)
-        : tail(tails({margins.data(), margins.size()})), denominator(1 + tail) {
-      const Batch sign = 2 * targets - 1;
-      hinge = (-sign * margins).max(0.0);
-      double* slopes = margins.data();
-      for (Index i = 0, count = sign.size(); i < count; ++i)
-        slopes[i] = -sign[i] * (hinge[i] > 0 ? 1 : tail[i]) / denominator[i];
-    }
-    Batch tail, denominator, hinge;
-  };
+  template <class Margins>
+  static Batch tails(const Margins& margins) {
+    return exp_of(Batch((-margins.abs()).max(-kWidestMargin)));
+  }
 
   Batch evaluate(Values margins, ConstValues targets) const override {
-    const Parts parts(margins, targets);
-    return parts.hinge + log_of_sum(parts.denominator, parts.tail);
+    const Batch tail = tails(margins), denominator = 1 + tail, sign = 2 * targets - 1;
+    const Batch hinge = (-sign * margins).max(0.0);
+    double* slopes = margins.data();
+    for (Index i = 0, count = sign.size(); i < count; ++i)
+      slopes[i] = -sign[i] * (hinge[i] > 0 ? 1 : tail[i]) / denominator[i];
+    return hinge + log_of_sum(denominator, tail);
   }
 
   Batch curvature(ConstValues margins, ConstValues) const override {

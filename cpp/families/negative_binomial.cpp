@@ -29,13 +29,13 @@ class NegativeBinomial final : public Family {
   // curvature has underflowed. So the curvature is kept above a share of the slope, which bounds the step.
   Batch curvature(ConstValues margins, ConstValues targets) const override {
     constexpr double kLongestStep = 50;  // beyond the residuals of a fit, so that it keeps Newton's pace
-    const Batch mean = within_range(margins).exp(), inverse = (mean + theta_).inverse();
+    const Batch mean = exp_of(Batch(within_range(margins))), inverse = (mean + theta_).inverse();
     return (theta_ * inverse) *
            ((targets + theta_) * inverse * mean).max((mean - targets).abs() / kLongestStep);
   }
 
   Batch second_derivative(ConstValues margins, ConstValues targets) const override {
-    const Batch mean = within_range(margins).exp(), inverse = (mean + theta_).inverse();
+    const Batch mean = exp_of(Batch(within_range(margins))), inverse = (mean + theta_).inverse();
     return (theta_ * inverse) * ((targets + theta_) * inverse) * mean;
   }
 

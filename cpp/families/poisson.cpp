@@ -15,7 +15,9 @@ class Poisson final : public Family {
     margins = at.mean - targets;
     return (margins * (1 + at.beyond) - targets * at.log_ratio).max(0.0);
   }
-  Batch curvature(ConstValues margins, ConstValues) const override { return within_range(margins).exp(); }
+  Batch curvature(ConstValues margins, ConstValues) const override {
+    return exp_of(Batch(within_range(margins)));
+  }
 };
 
 }  // namespace

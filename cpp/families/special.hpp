@@ -4,24 +4,21 @@
 #include <cmath>
 
 #include "families/family.hpp"
+#include "support/linalg.hpp"
 
 namespace groupmtl {
 
 constexpr double kHalfLogTwoPi = 0.91893853320467274178;
-
-// exp is taken of margins within this of zero, and a loss goes on along its tangent beyond. Then the square
-// of a slope cannot overflow, and subnormal numbers, which are slow, stay out of later products.
-constexpr double kWidestMargin = 200;
 
 template <class Margins>
 auto within_range(const Margins& margins) {
   return margins.max(-kWidestMargin).min(kWidestMargin);
 }
 
-// log(sum) for sum = 1 + x, with the digits of x that the sum has lost. Eigen's log1p is not vectorised.
-template <class Sum, class Small>
-auto log_of_sum(const Sum& sum, const Small& x) {
-  return sum.log() + (x - (sum - 1)) / sum.max(1.0);
+// log(sum) for sum = 1 + x, with the digits of x that the sum has lost.
+template <class Batch, class Small>
+Batch log_of_sum(const Batch& sum, const Small& x) {
+  return log_of(sum) + (x - (sum - 1)) / sum.max(1.0);
 }
 
 // log Gamma(x) - ((x - 1/2) log x - x + log(2 pi) / 2). Densities written with it have no large terms that
@@ -47,8 +44,8 @@ struct CountMean {
   template <class Margins, class Targets>
   CountMean(const Margins& margins, const Targets& targets) {
     const Batch unit = (targets > std::exp(-kWidestMargin)).select(targets, 1.0);
-    log_ratio = within_range(margins) - unit.log();
-    mean = unit * log_ratio.exp();
+    log_ratio = within_range(margins) - log_of(unit);
+    mean = unit * exp_of(log_ratio);
     beyond = margins - within_range(margins);
   }
   // `beyond` is the part of each margin that lies outside the range.

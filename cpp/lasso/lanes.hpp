@@ -5,14 +5,11 @@
 #include <algorithm>
 #include <array>
 
-#include "support/types.hpp"
+#include "support/linalg.hpp"
 
 namespace groupmtl {
 
-constexpr Index kLanes = Eigen::internal::packet_traits<double>::size, kBatchFeatures = 4;
 using FeatureBatch = std::array<const double*, kBatchFeatures>;
-
-inline Index padded(Index tasks) { return (tasks + kLanes - 1) / kLanes * kLanes; }
 
 // column(first), column(first + 1), ... From `end` on, the last column stands in.
 template <class Column>
@@ -23,8 +20,15 @@ FeatureBatch batch_from(Index first, Index end, const Column& column) {
 }
 
 // With X the batch's columns: out = lanes X, which is lanes.rows() x 4.
-void multiply_lanes(const Matrix& lanes, const FeatureBatch& batch, double* out);
+inline void multiply_lanes(const Matrix& lanes, const FeatureBatch& batch, double* out) {
+  loops->multiply_lanes(lanes.data(), lanes.rows(), lanes.cols(), batch.data(), out);
+}
+
 // lanes += weights * (steps X'), where * is elementwise and null weights are ones.
-void add_to_lanes(Matrix& lanes, const Matrix* weights, const FeatureBatch& batch, const double* steps);
+inline void add_to_lanes(Matrix& lanes, const Matrix* weights, const FeatureBatch& batch,
+                         const double* steps) {
+  loops->add_to_lanes(lanes.data(), lanes.rows(), lanes.cols(), weights ? weights->data() : nullptr,
+                      batch.data(), steps);
+}
 
 }  // namespace groupmtl

@@ -59,7 +59,7 @@ class DenseColumns {
   DenseColumns(const RowTerm& term, const FeatureSet& features)
       : term_(term), values_(term.layout().n_observations, features.size()) {
     for (Index i = 0; i < values_.rows(); ++i) {
-      const double* row = term.layout().stored(i).values;
+      const StoredRow row = term.layout().stored(i);
       for (Index j = 0; j < values_.cols(); ++j) values_(i, j) = row[features[j]];
     }
   }
@@ -84,7 +84,7 @@ class SparseColumns {
       for (Index i = term.first(t); i < term.first(t + 1); ++i) {
         const StoredRow row = term.layout().stored(i);
         for (Index k = 0; k < row.size; ++k)
-          if (const Index j = place[row.columns[k]]; j >= 0) columns_[j].push_back({t, i, row.values[k]});
+          if (const Index j = place[row.columns[k]]; j >= 0) columns_[j].push_back({t, i, row[k]});
       }
     }
   }

@@ -125,8 +125,8 @@ class SharedRows final : public FeatureLoss {
     }
     for (Index top = 0; top < X_.rows(); top += kTransposedRows) {
       const Index count = std::min(kTransposedRows, X_.rows() - top);
-      const double* rows[kTransposedRows];
-      for (Index r = 0; r < count; ++r) rows[r] = term_.layout().stored(examples[top + r]).values;
+      StoredRow rows[kTransposedRows];
+      for (Index r = 0; r < count; ++r) rows[r] = term_.layout().stored(examples[top + r]);
       for (Index j = 0; j < X_.cols(); ++j)
         for (Index r = 0; r < count; ++r) X_(top + r, j) = rows[r][j];
     }

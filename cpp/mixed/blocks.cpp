@@ -1,12 +1,6 @@
 #include "mixed/blocks.hpp"
 
-#include "support/small_products.hpp"
-
 namespace groupmtl {
-
-void add_block_product(MatrixSlot out, const Factor& a, const Factor& b, double scale) {
-  out.rows() <= kMostUnpackedRows ? add_small_product(out, a, b, scale) : add_product(out, a, b, scale);
-}
 
 double invert_root(MatrixSlot block) {
   if (block.rows() == 1 && block(0, 0) > 0) {

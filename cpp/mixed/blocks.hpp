@@ -1,4 +1,4 @@
-// Arithmetic on the small blocks of one level, where a general product spends its time on bookkeeping.
+// Arithmetic on the small blocks of one level.
 #pragma once
 
 #include <algorithm>
@@ -30,14 +30,6 @@ inline double bilinear(const double* a, Index rows, const double* matrix, const 
     sum += column * b[j];
   }
   return sum;
-}
-
-// out += scale * a * b.
-void add_block_product(MatrixSlot out, const Factor& a, const Factor& b, double scale = 1);
-
-inline void multiply_blocks(MatrixSlot out, const Factor& a, const Factor& b, double scale = 1) {
-  out.setZero();
-  add_block_product(out, a, b, scale);
 }
 
 // Overwrites a positive definite block by the lower-triangular M for which M'M is its inverse, and returns

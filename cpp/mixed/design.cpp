@@ -21,8 +21,8 @@ void add_run(double* out, const Matrix& left, Index left_first, const Matrix& ri
   const Index rows = left.rows(), cols = right.rows();
   // A short or narrow run gains nothing from a blocked product.
   if (count > 3 && cols > 3) {
-    return add_block_product(Eigen::Map<Matrix>(out, rows, cols), left.middleCols(left_first, count),
-                             transposed(right.middleCols(right_first, count)));
+    return add_product(Eigen::Map<Matrix>(out, rows, cols), left.middleCols(left_first, count),
+                       transposed(right.middleCols(right_first, count)));
   }
   for (Index i = 0; i < count; ++i) {
     const double* column = left.data() + (left_first + i) * rows;

@@ -203,7 +203,7 @@ Matrix Evidence::information() const {
           working(row_of[each.parameter], level * q + j) += each.a[j] * along_b + each.b[j] * along_a;
       }
       auto own = on_deviations.middleCols(at, q);
-      add_block_product(own, working.middleCols(level * q, q), precision, prior.tightness(level));
+      add_product(own, working.middleCols(level * q, q), precision, prior.tightness(level));
       own.row(0) = -prior.tightness(level) * pulls.col(level).transpose();
     }
     add_product(prior_form.topLeftCorner(n_reaching, n_reaching), working,
@@ -254,8 +254,8 @@ void Evidence::weigh_correlations() {
       Matrix share(q, q), half(q, q);
       for (Index level = first; level < last; ++level) {
         posterior_.level_covariance(k, level, share);
-        multiply_blocks(half, prior.whitener, share);
-        multiply_blocks(share, half, transposed(prior.whitener), -prior.tightness(level));
+        multiply(half, prior.whitener, share);
+        multiply(share, half, transposed(prior.whitener), -prior.tightness(level));
         share.diagonal().array() += 1;
         for (Index j = 0; j < q; ++j)
           sums[run].col(j) += share(j, j) * share.diagonal() + share.col(j).cwiseAbs2();

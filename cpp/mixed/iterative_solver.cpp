@@ -99,7 +99,7 @@ class IterativeSolver final : public LevelSolver {
       root = block_of(stack, level, width);
       prior.add_precision(level, root);
       log_determinant += invert_root(root);
-      multiply_blocks(block_of(stack, level, width), transposed(root), root);
+      multiply(block_of(stack, level, width), transposed(root), root);
     }
     return log_determinant;
   }

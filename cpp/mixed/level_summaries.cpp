@@ -30,12 +30,12 @@ LevelSummaries summarise(const Evidence& evidence, Index factor, Vector& devianc
       prior.add_precision(level, precision);
       root = whole = precision + information;
       deviances[level] = invert_root(root) - prior.log_determinant(level);
-      multiply_blocks(inverse, transposed(root), root);
+      multiply(inverse, transposed(root), root);
       posterior.level_covariance(factor, level, rest);
       rest -= inverse;
-      multiply_blocks(half, whole, rest);
-      multiply_blocks(block_of(out.doubt, level, q), half, whole);
-      multiply_blocks(out.pull.col(level), precision, out.fitted.col(level));
+      multiply(half, whole, rest);
+      multiply(block_of(out.doubt, level, q), half, whole);
+      multiply(out.pull.col(level), precision, out.fitted.col(level));
       out.squares[level] += precision.cwiseProduct(rest).sum() - information.cwiseProduct(inverse).sum();
       deviances[level] += out.squares[level] + out.pull.col(level).dot(out.fitted.col(level));
       out.squares[level] += whole.cwiseProduct(rest).sum();
@@ -61,12 +61,12 @@ void scale_profiles(const LevelSummaries& levels, const Vector& centre, const Ma
              Eigen::ArrayXd growth(ratios.size());
              for (Index level = first; level < last; ++level) {
                if (q > 8) check_interrupt();
-               multiply_blocks(half, block_of(levels.information, level, q), root);
-               multiply_blocks(whitened, transposed(root), half);
+               multiply(half, block_of(levels.information, level, q), root);
+               multiply(whitened, transposed(root), half);
                values = whitened.diagonal();
                if (q > 1) symmetric_eigen(whitened, values, vectors);
-               multiply_blocks(axes, root, vectors);
-               multiply_blocks(half, block_of(levels.doubt, level, q), axes);
+               multiply(axes, root, vectors);
+               multiply(half, block_of(levels.doubt, level, q), axes);
                quadratics.col(level).setConstant(levels.squares[level]);
                log_determinants.col(level).setZero();
                for (Index j = 0; j < q; ++j) {

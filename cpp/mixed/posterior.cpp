@@ -38,8 +38,8 @@ Matrix Posterior::reduce(double gain, const std::vector<LevelPrior>& priors, con
     weighted.resize(regression.rows(), q);
     for (Index level = 0; level < design_.levels->sizes[k]; ++level) {
       const auto own = regression.middleCols(design_.start(k, level), q);
-      multiply_blocks(weighted, own, Eigen::Map<const Matrix>(priors[k].precision(level), q, q));
-      add_block_product(sum, weighted, transposed(own), priors[k].tightness(level));
+      multiply(weighted, own, Eigen::Map<const Matrix>(priors[k].precision(level), q, q));
+      add_product(sum, weighted, transposed(own), priors[k].tightness(level));
     }
   }
   return sum;
@@ -129,7 +129,7 @@ void Posterior::level_covariance(Index factor, Index level, MatrixSlot out) cons
   if (q == 1) {
     out(0, 0) += own.col(0).squaredNorm();
   } else {
-    add_block_product(out, transposed(own), own);
+    add_product(out, transposed(own), own);
   }
 }
 

@@ -143,7 +143,7 @@ class PropagatedSites final : public Sites {
         const double x = rule.nodes[node];
         const Lanes at = means + x * sd, loss = losses(*family_, rows, first, at);
         const Lanes tilt = rule.weights[node] *
-                           (power * (central - loss) - x * g + x * x / 2 * s).min(200.0).max(-200.0).exp();
+                           exp_of((power * (central - loss) - x * g + x * x / 2 * s).min(200.0).max(-200.0));
         mass += tilt;
         mean += x * tilt;
         second += x * x * tilt;
@@ -151,7 +151,7 @@ class PropagatedSites final : public Sites {
       }
       mean /= mass;
       const Lanes spread = second / mass - mean.square();
-      constant += mass.log() / power;
+      constant += log_of(mass) / power;
       if (neighbour_) {
         scores = (score / mass + normalisers_.segment(first, count).array() -
                   neighbour_normalisers_.segment(first, count).array()) /

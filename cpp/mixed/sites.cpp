@@ -12,7 +12,7 @@ class GaussianSites final : public Sites {
   void start(const Observed& rows, const Vector&, Dispersion) override {
     precisions = rows.weights.cwiseProduct(rows.precisions);
     targets = rows.targets - rows.offsets;
-    at_unit_noise_ = rows.weights.array() * (rows.precisions.array() / (2 * EIGEN_PI)).log() / 2;
+    at_unit_noise_ = rows.weights.array() * log_of(rows.precisions.array() / (2 * EIGEN_PI)) / 2;
   }
 
   ShapeScore match(const Observed& rows, const Vector&, const Vector&, Dispersion dispersion) override {
@@ -45,11 +45,11 @@ class StudentSites final : public Sites {
         ((targets - means).array().square() + variances.array()) / dispersion.noise;
     const Eigen::ArrayXd distances = squares * rows.precisions.array(), weights = rows.weights;
     const double freedom = 2 + dispersion.shape, floor = kFloorRows / weights.sum();
-    const Eigen::ArrayXd body = density(distances, freedom), logs = (body + floor).log();
+    const Eigen::ArrayXd body = density(distances, freedom), logs = log_of(body + floor);
     const Eigen::ArrayXd scores =
-        ((density(distances, 2 + dispersion.shape * std::exp(kDifference)) + floor).log() - logs) /
+        (log_of(density(distances, 2 + dispersion.shape * std::exp(kDifference)) + floor) - logs) /
         kDifference;
-    constants = weights * (logs + (rows.precisions.array() / dispersion.noise).log() / 2) +
+    constants = weights * (logs + log_of(rows.precisions.array() / dispersion.noise) / 2) +
                 precisions.array() * squares / 2;
     // A row on the floor keeps a trace of weight, so that a column which only it has stays determined.
     const Eigen::ArrayXd belief = body / (body + floor) + 1e-6;
@@ -73,7 +73,7 @@ class StudentSites final : public Sites {
   static Eigen::ArrayXd density(const Eigen::ArrayXd& distances, double freedom) {
     const double peak =
         std::tgamma((freedom + 1) / 2) / std::tgamma(freedom / 2) / std::sqrt(freedom * EIGEN_PI);
-    return peak * (-(freedom + 1) / 2 * (1 + distances / freedom).log()).exp();
+    return peak * exp_of(-(freedom + 1) / 2 * log_of(1 + distances / freedom));
   }
 };
 

@@ -17,7 +17,7 @@ double eliminate_panel(MatrixSlot panel, Matrix& scratch) {
   const double log_determinant = invert_root(panel.topRows(q));
   if (below) {
     scratch = panel.bottomRows(below);
-    multiply_blocks(panel.bottomRows(below), scratch, transposed(panel.topRows(q)));
+    multiply(panel.bottomRows(below), scratch, transposed(panel.topRows(q)));
   }
   return log_determinant;
 }
@@ -25,12 +25,12 @@ double eliminate_panel(MatrixSlot panel, Matrix& scratch) {
 // With K = B M and C the inverse over the clique, the inverse's panel is [M'M + K'CK; -CK].
 void invert_panel(MatrixView panel, MatrixView clique, MatrixSlot out, Matrix& scratch) {
   const Index q = panel.cols(), below = panel.rows() - q;
-  multiply_blocks(out.topRows(q), transposed(panel.topRows(q)), panel.topRows(q));
+  multiply(out.topRows(q), transposed(panel.topRows(q)), panel.topRows(q));
   if (!below) return;
   scratch.resize(below, q);
-  multiply_blocks(scratch, panel.bottomRows(below), panel.topRows(q));
-  multiply_blocks(out.bottomRows(below), clique, scratch, -1);
-  add_block_product(out.topRows(q), transposed(scratch), out.bottomRows(below), -1);
+  multiply(scratch, panel.bottomRows(below), panel.topRows(q));
+  multiply(out.bottomRows(below), clique, scratch, -1);
+  add_product(out.topRows(q), transposed(scratch), out.bottomRows(below), -1);
 }
 
 void multiply_in_place(MatrixSlot rows, const Factor& root, Matrix& scratch) {
@@ -39,7 +39,7 @@ void multiply_in_place(MatrixSlot rows, const Factor& root, Matrix& scratch) {
     return;
   }
   scratch = rows;
-  multiply_blocks(rows, scratch, root);
+  multiply(rows, scratch, root);
 }
 
 class SparseCholesky final : public LevelSolver {
@@ -87,7 +87,7 @@ class SparseCholesky final : public LevelSolver {
       log_determinants[run] += eliminate_panel(columns, scratch);
       if (!node.below) return;
       update.resize(node.below, node.below);
-      multiply_blocks(update, columns.bottomRows(node.below), transposed(columns.bottomRows(node.below)));
+      multiply(update, columns.bottomRows(node.below), transposed(columns.bottomRows(node.below)));
       for_clique(factor_, node, [&](double& entry, Index i, Index j) { entry -= update(i, j); });
     });
     auto dense = dense_end(factor_);

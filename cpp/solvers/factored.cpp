@@ -110,6 +110,7 @@ FactoredModel start_factored(const Matrix& point, const LayerStrengths& strength
 
 Descent solve_factored(const Problem& problem, const LayerStrengths& strengths, FactoredModel& model,
                        Matrix& last_point, const Stopping& stopping) {
+  const Problem::Rough rough(problem);
   Descent descent;
   Index steps = 0;
   for (Index length = kFirstRoundSteps; !descent.converged && steps < stopping.max_iter;

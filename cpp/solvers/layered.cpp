@@ -7,7 +7,7 @@ namespace groupmtl {
 
 LayeredObjective::LayeredObjective(const Problem& problem, std::vector<std::unique_ptr<Layer>> inner,
                                    Penalty& last, const Vector& lams, double beta)
-    : problem_(problem),
+    : ProblemObjective(problem),
       inner_(std::move(inner)),
       last_(last),
       lams_(lams),

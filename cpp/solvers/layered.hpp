@@ -11,7 +11,7 @@
 
 namespace groupmtl {
 
-class LayeredObjective final : public Objective {
+class LayeredObjective final : public ProblemObjective {
  public:
   // Borrows `problem` and `last`. `lams` has an entry for each inner layer at least.
   LayeredObjective(const Problem& problem, std::vector<std::unique_ptr<Layer>> inner, Penalty& last,
@@ -21,9 +21,6 @@ class LayeredObjective final : public Objective {
   void prepare_step(const Vector& x) override;
   void precondition(const Vector& gradient, Vector& out) override;
   bool preconditioner_has_scale() const override { return false; }
-  double rounding_scale(double start, double value) const override {
-    return problem_.rounding_scale(start, value);
-  }
 
   // At the last evaluation, with layers counted from 0: W_k, the gradient at inner layer k's output, and the
   // point that holds W_m.
@@ -32,7 +29,6 @@ class LayeredObjective final : public Objective {
   const Matrix& last_point() const { return last_point_; }
 
  private:
-  const Problem& problem_;
   std::vector<std::unique_ptr<Layer>> inner_;
   Penalty& last_;
   Vector lams_;

@@ -21,6 +21,10 @@ class Objective {
   virtual bool preconditioner_has_scale() const = 0;
   // The size of the terms whose rounding blurs a value that has come down from `start`.
   virtual double rounding_scale(double start, double /*value*/) const { return start; }
+  // A rough objective is evaluated in single precision. The descent sharpens it, for good, once it has gone
+  // as far as that allows.
+  virtual bool is_rough() const { return false; }
+  virtual void sharpen() {}
 };
 
 struct Stopping {

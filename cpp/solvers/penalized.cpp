@@ -30,7 +30,7 @@ double evaluate_penalized(const Problem& problem, Penalty& penalty, MatrixView p
 }
 
 PenalizedObjective::PenalizedObjective(const Problem& problem, Penalty& penalty)
-    : problem_(problem),
+    : ProblemObjective(problem),
       penalty_(penalty),
       preconditioner_(problem, penalty.cost(problem.n_features, problem.n_tasks)) {}
 

@@ -6,7 +6,21 @@
 
 namespace groupmtl {
 
-class PenalizedObjective final : public Objective {
+// What every objective on a problem leaves to it.
+class ProblemObjective : public Objective {
+ public:
+  double rounding_scale(double start, double value) const override {
+    return problem_.rounding_scale(start, value);
+  }
+  bool is_rough() const override { return problem_.is_rough(); }
+  void sharpen() override { problem_.sharpen(); }
+
+ protected:
+  explicit ProblemObjective(const Problem& problem) : problem_(problem) {}
+  const Problem& problem_;
+};
+
+class PenalizedObjective final : public ProblemObjective {
  public:
   // Borrows both. The penalty may change between minimisations.
   PenalizedObjective(const Problem& problem, Penalty& penalty);
@@ -15,15 +29,11 @@ class PenalizedObjective final : public Objective {
   void prepare_step(const Vector& x) override;
   void precondition(const Vector& gradient, Vector& out) override;
   bool preconditioner_has_scale() const override { return preconditioner_.is_exact(); }
-  double rounding_scale(double start, double value) const override {
-    return problem_.rounding_scale(start, value);
-  }
 
   // At the last evaluation.
   const Matrix& penalty_gradient() const { return penalty_gradient_; }
 
  private:
-  const Problem& problem_;
   Penalty& penalty_;
   AdaptivePreconditioner preconditioner_;
   Matrix penalty_gradient_;

@@ -1,6 +1,5 @@
 #include "solvers/polyhedral.hpp"
 
-#include <Eigen/Cholesky>
 #include <algorithm>
 #include <vector>
 
@@ -19,9 +18,8 @@ void settle(const Matrix& gram, const Vector& target, std::vector<Index>& active
   while (!active.empty()) {
     Matrix block = gram(active, active);
     block.diagonal() *= 1 + kJitter;
-    const Eigen::LLT<Matrix> factor(block);
-    require(factor.info() == Eigen::Success, kOverflow);
-    const Vector now = b(active), goal = factor.solve(Vector(target(active)));
+    invert_cholesky(block);
+    const Vector now = b(active), goal = product(transposed(block), product(block, Vector(target(active))));
     double length = 1;
     Index blocking = -1;
     for (Index i = 0; i < goal.size(); ++i) {

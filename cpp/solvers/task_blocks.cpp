@@ -17,52 +17,25 @@ double positive(double ridge, double curvature) {
   return raised > 1e-150 ? raised : 1;
 }
 
-// v = UU'v, for an upper-triangular U: the transpose of invert_cholesky's result. Reading the factors is what
-// costs, so each panel of columns serves both products at once and its zeros are skipped.
-void apply_inverse(MatrixView upper, VectorSlot v) {
-  constexpr Index kSide = 4;
-  using Strip = Eigen::Matrix<double, kSide, 1>;
-  const Index n = v.size(), whole = n - n % kSide;
-  thread_local Vector storage;
-  if (storage.size() < n) storage.resize(n);
-  auto given = storage.head(n);
-  given = v;
-  v.setZero();
-  for (Index j = 0; j < whole; j += kSide) {
-    Eigen::Matrix<double, kSide, kSide> sums = decltype(sums)::Zero();
-    for (Index i = 0; i <= j; i += kSide) {
-      for (Index k = 0; k < kSide; ++k)
-        sums.col(k) += upper.col(j + k).segment<kSide>(i).cwiseProduct(given.segment<kSide>(i));
-    }
-    const Strip along = sums.colwise().sum();
-    for (Index i = 0; i <= j; i += kSide) {
-      Strip sum = v.segment<kSide>(i);
-      for (Index k = 0; k < kSide; ++k) sum += along[k] * upper.col(j + k).segment<kSide>(i);
-      v.segment<kSide>(i) = sum;
-    }
-  }
-  for (Index j = whole; j < n; ++j) v += upper.col(j).dot(given) * upper.col(j);
-}
-
 class DenseBlocks final : public TaskBlocks {
  public:
   DenseBlocks(const Problem& problem, const Vector& curvature, Metric metric)
       : space_(problem.space),
         d_(problem.n_features),
         metric_(std::move(metric)),
-        factors_(d_ + 1, (d_ + 1) * problem.n_tasks) {
+        factors_(packed_size(d_ + 1), problem.n_tasks),
+        shared_factor_(factors_.rows()) {
     const Index p = d_ + 1, tasks = problem.n_tasks, pieces = std::min<Index>(tasks, 16);
     const bool shares_mean = !space_.shared.head(d_).isZero(0);
     cost = 6.0 * p * p * tasks;
     Matrix parts = Matrix::Zero(p, p * pieces);
     parallel_for(pieces, problem.data().hessian_cost() + 4.0 * p * p * p * tasks, [&](Index piece) {
-      Matrix omega(p, p), hessian(p, p), left(p, p);
+      Matrix omega(p, p), hessian(p, p), factor(p, p), left(p, p);
       auto schur = parts.middleCols(piece * p, p);
       for (Index t = tasks * piece / pieces; t < tasks * (piece + 1) / pieces; ++t) {
         check_interrupt();
         problem.task_hessian(curvature, t, hessian);
         fill_metric(t, omega);
-        auto factor = factors_.middleCols(t * p, p);
         factor = hessian + omega;
         factor.diagonal() += kSmallestRidge * hessian.diagonal();
         invert_cholesky(factor);
@@ -74,32 +47,30 @@ class DenseBlocks final : public TaskBlocks {
           // Only the intercept is shared. The factor's last column has one entry.
           schur(d_, d_) += omega(d_, d_) * (omega(d_, d_) * factor(d_, d_) * factor(d_, d_) - 1);
         }
-        factor.transposeInPlace();
+        pack_lower(factor, &factors_(0, t));
       }
     });
-    shared_factor_ = space_.shared_ridge.asDiagonal();
-    for (Index piece = 0; piece < pieces; ++piece) shared_factor_ -= parts.middleCols(piece * p, p);
-    shared_factor_ = space_.shared.asDiagonal() * shared_factor_ * space_.shared.asDiagonal();
-    invert_cholesky(shared_factor_);
-    shared_factor_.transposeInPlace();
+    Matrix schur = space_.shared_ridge.asDiagonal();
+    for (Index piece = 0; piece < pieces; ++piece) schur -= parts.middleCols(piece * p, p);
+    schur = space_.shared.asDiagonal() * schur * space_.shared.asDiagonal();
+    invert_cholesky(schur);
+    pack_lower(schur, shared_factor_.data());
   }
 
-  void solve(Index task, VectorSlot v) const override {
-    apply_inverse(factors_.middleCols(task * (d_ + 1), d_ + 1), v);
-  }
+  void solve(Index task, VectorSlot v) const override { apply_inverse(&factors_(0, task), v); }
 
   void apply_metric(Index task, VectorView v, VectorSlot out) const override {
     out = metric_.ridge[task] * v;
     out[d_] = space_.offset_ridge[task] * v[d_];
     for (Index l = 0; l < metric_.mix.rows(); ++l) {
       const double mix = metric_.mix(l, task);
-      if (mix != 0) out.head(d_).noalias() += mix * metric_.shapes[l] * v.head(d_);
+      if (mix != 0) add_product(out.head(d_), transposed(metric_.shapes[l]), v.head(d_), mix);
     }
   }
 
   void solve_shared(VectorSlot v) const override {
     v.array() *= space_.shared.array();
-    apply_inverse(shared_factor_, v);
+    apply_inverse(shared_factor_.data(), v);
   }
 
  private:
@@ -115,7 +86,8 @@ class DenseBlocks final : public TaskBlocks {
   const ModelSpace& space_;
   Index d_;
   Metric metric_;
-  Matrix factors_, shared_factor_;
+  Matrix factors_;  // each column is packed
+  Vector shared_factor_;
 };
 
 // Blocks whose metric is a ridge, with a diagonal stand-in for S.
@@ -192,7 +164,8 @@ class RowSpaceBlocks final : public RidgeBlocks {
       : RidgeBlocks(problem, curvature, ridge),
         problem_(problem),
         rows_(*problem.data().rows()),
-        factors_(problem.row_kernels()) {
+        factors_(problem.n_tasks) {
+    const std::vector<Matrix>& kernels = problem.row_kernels();
     spread_.resize(0, 0);
     lean_.resize(0, 0);
     const double typical_rows = 1.0 * curvature.size() / problem.n_tasks;
@@ -200,13 +173,13 @@ class RowSpaceBlocks final : public RidgeBlocks {
     parallel_for(problem.n_tasks, (typical_rows + 60) * typical_rows * curvature.size(), [&](Index t) {
       const Vector roots =
           (problem.space.task_weight[t] * curvature.segment(rows_.first(t), rows_.count(t))).cwiseSqrt();
-      Matrix& factor = factors_[t];
-      factor = factor.array() * (1 / ridge_[t]) + problem.space.multiplier[d_] / offset_ridge_[t];
+      Matrix factor = kernels[t].array() * (1 / ridge_[t]) + problem.space.multiplier[d_] / offset_ridge_[t];
       factor = roots.asDiagonal() * factor * roots.asDiagonal();
       factor.diagonal().array() += 1;
       invert_cholesky(factor);
       factor = factor * roots.asDiagonal();
-      factor.transposeInPlace();
+      factors_[t].resize(packed_size(roots.size()));
+      pack_lower(factor, factors_[t].data());
     });
   }
 
@@ -220,7 +193,7 @@ class RowSpaceBlocks final : public RidgeBlocks {
     problem_.to_raw(raw);
     rows_.layout().multiply(first, n, raw.data(), margins.data());
     margins.array() += raw[d_];
-    apply_inverse(factors_[task], margins);
+    apply_inverse(factors_[task].data(), margins);
     raw.setZero();
     rows_.layout().add_rows(first, n, margins.data(), raw.data());
     raw[d_] = margins.sum();
@@ -237,7 +210,7 @@ class RowSpaceBlocks final : public RidgeBlocks {
 
   const Problem& problem_;
   const RowTerm& rows_;
-  std::vector<Matrix> factors_;
+  std::vector<Vector> factors_;  // packed
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Dense linear algebra behind plain functions, so that Eigen's heavy templates are compiled once.
+// Dense linear algebra on the hot loops. Eigen's own products and decompositions would get only the baseline
+// instruction set, and take long to compile.
 #pragma once
 
 #include "support/types.hpp"
@@ -7,6 +8,15 @@ namespace groupmtl {
 
 inline constexpr const char* kOverflow =
     "The computation overflowed: rescale the features, target or strengths.";
+
+// A length, raised to whole vector registers.
+inline Index padded(Index length) { return (length + loops->lanes - 1) & -loops->lanes; }
+
+// The first start of a cache line from `address` on. A vector that straddles two costs two loads.
+template <class Number>
+Number* on_cache_line(Number* address) {
+  return address + (0 - reinterpret_cast<std::uintptr_t>(address)) % 64 / sizeof(Number);
+}
 
 // A factor of a product, possibly transposed.
 struct Factor {
@@ -25,8 +35,8 @@ Factor transposed(const Expression& source) {
 
 // out += scale * a * b, in parallel when large. `out` must not overlap a factor.
 void add_product(MatrixSlot out, const Factor& a, const Factor& b, double scale = 1);
-// out = a * b.
-void multiply(MatrixSlot out, const Factor& a, const Factor& b);
+// out = scale * a * b.
+void multiply(MatrixSlot out, const Factor& a, const Factor& b, double scale = 1);
 Matrix product(const Factor& a, const Factor& b);
 
 // Adds a * a' to the lower triangle of `out`, in parallel when large.
@@ -37,8 +47,28 @@ void mirror_lower(MatrixSlot out);
 void symmetric_eigen(const Matrix& symmetric, Vector& values, Matrix& vectors);
 
 // Overwrites a positive semidefinite A (lower triangle read) with the lower-triangular M for which M'M is the
-// inverse of A. A singular A is damped until it factors: this is for preconditioners.
+// inverse of A. A column that depends on earlier ones is treated as if it did not: this is for
+// preconditioners.
 void invert_cholesky(MatrixSlot matrix);
+
+// Such an M in `packed_size` numbers, from which `apply_inverse` computes v = M'M v.
+Index packed_size(Index side);
+void pack_lower(MatrixView lower, double* packed);
+void apply_inverse(const double* packed, VectorSlot v);
+
+// Elementwise, into a plain array of the expression's own kind. See Loops for the range of exp.
+template <class Expression>
+auto exp_of(const Expression& expression) {
+  typename Expression::PlainObject values = expression;
+  loops->exp(values.size(), values.data());
+  return values;
+}
+template <class Expression>
+auto log_of(const Expression& expression) {
+  typename Expression::PlainObject values = expression;
+  loops->log(values.size(), values.data());
+  return values;
+}
 
 // The thin decomposition a = left * diag(values) * right'. Values descend.
 struct Svd {

@@ -3,13 +3,12 @@
 
 #include "support/linalg.hpp"
 #include "support/parallel.hpp"
-#include "support/small_products.hpp"
 
 namespace groupmtl {
 namespace {
 
-// Each piece repacks the shared factor, so pieces must be fairly large to pay.
-constexpr double kFlopsPerPiece = 2e6;
+// Each piece reads all of the shared factor, so pieces must be fairly large to pay.
+constexpr double kFlopsPerPiece = 1e6;
 constexpr Index kShortestPiece = 96;
 constexpr Index kMostPartialSums = 32;
 
@@ -18,66 +17,71 @@ Index piece_count(Index length, double flops) {
   return pieces < 2 ? 1 : pieces - pieces % 2;
 }
 
-Factor part(const Factor& a, Index row, Index col, Index rows, Index cols) {
-  return a.transposed ? Factor(a.matrix.block(col, row, cols, rows), true)
-                      : Factor(a.matrix.block(row, col, rows, cols));
+Operand operand(const Factor& a) { return {a.matrix.data(), a.matrix.outerStride(), a.transposed}; }
+
+Product product_into(MatrixSlot& out, Operand left, Operand right, Index depth) {
+  return {out.data(), out.outerStride(), out.rows(), out.cols(), depth, left, right};
 }
 
-void add_serially(MatrixSlot out, const Factor& a, const Factor& b, double scale) {
-  // With few columns, the copy of a transposed factor would cost as much as the product.
-  if (out.rows() <= kMostUnpackedRows && out.rows() >= 4 && out.cols() >= (a.transposed ? 8 : 2)) {
-    add_small_product(out, a, b, scale);
-  } else if (a.transposed && b.transposed) {
-    out.noalias() += scale * a.matrix.transpose() * b.matrix.transpose();
-  } else if (a.transposed) {
-    out.noalias() += scale * a.matrix.transpose() * b.matrix;
-  } else if (b.transposed) {
-    out.noalias() += scale * a.matrix * b.matrix.transpose();
-  } else {
-    out.noalias() += scale * a.matrix * b.matrix;
+// What is left from this row and column on.
+Operand from(Operand a, Index row, Index col) {
+  a.values += a.transposed ? col + row * a.stride : row + col * a.stride;
+  return a;
+}
+
+void run_over_depth(const Product& whole, Index pieces, double flops) {
+  Matrix sums = Matrix::Zero(whole.rows, whole.cols * pieces);
+  parallel_for(pieces, flops, [&](Index i) {
+    const Index first = whole.depth * i / pieces;
+    Product piece = whole;
+    piece.out = &sums(0, i * whole.cols), piece.stride = whole.rows;
+    piece.depth = whole.depth * (i + 1) / pieces - first;
+    piece.left = from(whole.left, 0, first), piece.right = from(whole.right, first, 0);
+    loops->add_product(piece);
+  });
+  for (Index j = 0; j < whole.cols; ++j) {
+    auto column = Vector::Map(whole.out + j * whole.stride, whole.rows);
+    if (whole.overwrites) column.setZero();
+    for (Index i = 0; i < pieces; ++i) column += sums.col(i * whole.cols + j);
   }
 }
 
-// Cuts a long inner dimension; add(sum, first, length) adds one piece's share.
-template <class AddPiece>
-void add_over_depth(MatrixSlot out, Index depth, double flops, const AddPiece& add) {
-  const Index longest_side = std::max<Index>({out.rows(), out.cols(), 1});
-  const Index pieces = std::min({piece_count(depth, flops), kMostPartialSums, depth / longest_side});
-  if (pieces < 2) return add(out, 0, depth);
-  std::vector<Matrix> sums(pieces);
+void run_over_side(const Product& whole, Index pieces, double flops) {
+  const bool cuts_rows = whole.rows >= whole.cols && !whole.is_lower;
+  const Index side = cuts_rows ? whole.rows : whole.cols;
   parallel_for(pieces, flops, [&](Index i) {
-    sums[i].setZero(out.rows(), out.cols());
-    const Index first = depth * i / pieces;
-    add(sums[i], first, depth * (i + 1) / pieces - first);
+    const Index first = side * i / pieces, row = cuts_rows || whole.is_lower ? first : 0,
+                col = cuts_rows ? 0 : first;
+    Product piece = whole;
+    piece.rows -= row;
+    (cuts_rows ? piece.rows : piece.cols) = side * (i + 1) / pieces - first;
+    piece.out += row + col * whole.stride;
+    piece.left = from(whole.left, row, 0), piece.right = from(whole.right, 0, col);
+    loops->add_product(piece);
   });
-  for (const Matrix& sum : sums) out += sum;
+}
+
+void run(const Product& whole) {
+  const double flops = (whole.is_lower ? 1.0 : 2.0) * whole.rows * whole.cols * whole.depth;
+  if (flops < 2 * kFlopsPerPiece) return loops->add_product(whole);
+  const Index side = std::max(whole.rows, whole.cols);
+  const Index deep = std::min({piece_count(whole.depth, flops), kMostPartialSums, whole.depth / side});
+  deep >= 2 ? run_over_depth(whole, deep - deep % 2, flops)
+            : run_over_side(whole, piece_count(side, flops), flops);
 }
 
 }  // namespace
 
 void add_product(MatrixSlot out, const Factor& a, const Factor& b, double scale) {
-  const Index rows = out.rows(), cols = out.cols(), depth = a.cols();
-  const double flops = 2.0 * rows * cols * depth;
-  if (flops == 0) return;
-  if (depth > 2 * std::max(rows, cols)) {
-    return add_over_depth(out, depth, flops, [&](MatrixSlot sum, Index first, Index length) {
-      add_serially(sum, part(a, 0, first, rows, length), part(b, first, 0, length, cols), scale);
-    });
-  }
-  const Index side = std::max(rows, cols), pieces = piece_count(side, flops);
-  parallel_for(pieces, flops, [&](Index i) {
-    const Index first = side * i / pieces, length = side * (i + 1) / pieces - first;
-    if (rows >= cols) {
-      add_serially(out.middleRows(first, length), part(a, first, 0, length, depth), b, scale);
-    } else {
-      add_serially(out.middleCols(first, length), a, part(b, 0, first, depth, length), scale);
-    }
-  });
+  Product whole = product_into(out, operand(a), operand(b), a.cols());
+  whole.scale = scale;
+  run(whole);
 }
 
-void multiply(MatrixSlot out, const Factor& a, const Factor& b) {
-  out.setZero();
-  add_product(out, a, b);
+void multiply(MatrixSlot out, const Factor& a, const Factor& b, double scale) {
+  Product whole = product_into(out, operand(a), operand(b), a.cols());
+  whole.scale = scale, whole.overwrites = true;
+  run(whole);
 }
 
 Matrix product(const Factor& a, const Factor& b) {
@@ -87,16 +91,9 @@ Matrix product(const Factor& a, const Factor& b) {
 }
 
 void add_lower_outer(MatrixSlot out, const Factor& a) {
-  const double flops = 1.0 * a.rows() * a.rows() * a.cols();
-  if (flops == 0) return;
-  add_over_depth(out, a.cols(), flops, [&](MatrixSlot sum, Index first, Index length) {
-    const Factor piece = part(a, 0, first, a.rows(), length);
-    if (piece.transposed) {
-      sum.selfadjointView<Eigen::Lower>().rankUpdate(piece.matrix.transpose());
-    } else {
-      sum.selfadjointView<Eigen::Lower>().rankUpdate(piece.matrix);
-    }
-  });
+  Product whole = product_into(out, operand(a), operand(a), a.cols());
+  whole.right.transposed = !a.transposed, whole.is_lower = true;
+  run(whole);
 }
 
 void mirror_lower(MatrixSlot out) {

@@ -5,7 +5,6 @@
 // is an error of eps sigma_1^2 / |b_i| in A, for b_i the longer of the two, so it is harmless unless both are
 // short. The short columns are therefore rotated again, by their own Gram matrix, until only rounding is
 // left. Then B = QR, where R is diagonal to working precision, and Q is orthonormal even where B vanishes.
-#include <Eigen/QR>
 #include <algorithm>
 #include <cmath>
 
@@ -36,6 +35,35 @@ Matrix orthogonalize_columns(Matrix& columns) {
   return rotation;
 }
 
+// Gram and Schmidt, in place. Returns each column's length once the earlier ones are taken out of it.
+Vector orthonormalize(Matrix& columns, double rounding) {
+  Vector lengths(columns.cols()), along(columns.cols()), reached = Vector::Zero(columns.rows());
+  for (Index j = 0; j < columns.cols(); ++j) {
+    auto column = columns.col(j);
+    // A round that keeps most of the length leaves the column orthogonal to working precision.
+    const auto project = [&] {
+      for (double before = column.norm();;) {
+        multiply(along.head(j), transposed(columns.leftCols(j)), column);
+        add_product(column, columns.leftCols(j), along.head(j), -1);
+        const double after = column.norm();
+        if (after >= 0.7 * before || after <= rounding) return after;
+        before = after;
+      }
+    };
+    double length = lengths[j] = project();
+    if (length <= rounding) {
+      // Any direction will do, and the axis that the earlier columns reach least is far from their span.
+      Index axis;
+      reached.minCoeff(&axis);
+      column.setZero(), column[axis] = 1;
+      length = project();
+    }
+    column /= length;
+    reached += column.cwiseAbs2();
+  }
+  return lengths;
+}
+
 }  // namespace
 
 Svd::Svd(const Matrix& a) {
@@ -46,15 +74,13 @@ Svd::Svd(const Matrix& a) {
   if (wide) columns.transposeInPlace();
   right = orthogonalize_columns(columns);
 
-  const Eigen::HouseholderQR<Matrix> qr(columns);
-  left = qr.householderQ() * Matrix::Identity(columns.rows(), columns.cols());
-  values = scale * qr.matrixQR().diagonal();
+  // The largest entry is 1, so a column shorter than this is far below the rounding of the others.
+  constexpr double kVanished = 1e-20;
+  values = scale * orthonormalize(columns, kVanished);
+  left = std::move(columns);
   require(values.allFinite(), kOverflow);
-  for (Index j = 0; j < values.size(); ++j) {
-    if (values[j] < 0) left.col(j) *= -1;
-    // Only rounding can have left two values out of order.
-    values[j] = j ? std::min(std::abs(values[j]), values[j - 1]) : std::abs(values[j]);
-  }
+  // Only rounding can have left two values out of order.
+  for (Index j = 1; j < values.size(); ++j) values[j] = std::min(values[j], values[j - 1]);
   if (wide) left.swap(right);
 }
 

@@ -4,9 +4,10 @@
 #include <Eigen/Core>
 #include <stdexcept>
 
+#include "loops/loops.hpp"
+
 namespace groupmtl {
 
-using Index = Eigen::Index;
 using Matrix = Eigen::MatrixXd;
 using Vector = Eigen::VectorXd;
 using MatrixView = Eigen::Ref<const Matrix>;

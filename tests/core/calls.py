@@ -72,7 +72,14 @@ class Case:
         if self.layout == "gram":
             return core.gram_term, self.grams
         if self.layout == "dense":
-            return core.dense_term, self.X, *self.observations(), self.family, self.offsets
+            return (
+                core.dense_term,
+                self.X,
+                *self.observations(),
+                self.family,
+                self.offsets,
+                self.X.astype("f4"),
+            )
         X = sparse.csr_array(self.X)
         return (
             core.sparse_term,
@@ -321,6 +328,7 @@ CALLS = {
     **_method("Family.normalisers", lambda c: c.family, lambda c: [c.y]),
     **_method("Family.shape", lambda c: c.family),
     **_method("Family.with_shape", lambda c: core.negative_binomial(1.0), lambda c: [2.0]),
+    "narrow_rows": lambda c: (core.narrow_rows, c.X),
     "dense_term": lambda c: c.laid_out("dense").term_call(),
     "sparse_term": lambda c: c.laid_out("sparse").term_call(),
     "gram_term": lambda c: c.laid_out("gram").term_call(),

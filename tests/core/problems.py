@@ -23,7 +23,7 @@ class Tasks:
         margins = (self.X * coef[self.task]).sum(axis=1) + np.broadcast_to(levels, n_tasks)[self.task]
         self.y = 1.0 * distribution(margins + self.offsets).rvs(random_state=rng)
         rest = np.arange(n), rows * np.arange(n_tasks + 1), self.y, self.weights, self.family, self.offsets
-        self.term = core.dense_term(self.X, *rest)
+        self.term = core.dense_term(self.X, *rest, None)
         self.problem = self.scaled(1.0)
 
     def scaled(self, factor):

@@ -15,6 +15,7 @@ from groupmtl._support.native import core
 from groupmtl._support.threads import kernel_threads
 
 THREAD_CONTROLS = {"set_cancellation_check", "thread_limit", "set_thread_limit", "release_threads"}
+INSTRUCTION_CONTROLS = {"instruction_sets", "use_instruction_set"}
 NEED_FEATURES = {"weighted_roots", "project_on_transport"}
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of NumPy, on spoilt values
@@ -69,9 +70,11 @@ def test_every_entry_point_is_driven():
 
     classes = [name for name in public(core) if isinstance(getattr(core, name), type)]
     methods = {f"{name}.{method}" for name in classes for method in public(getattr(core, name))}
-    assert (public(core) | methods) - THREAD_CONTROLS - {"Term", "Family", "LevelPrior"} == set(CALLS), (
-        "Update tests/core/calls.py."
-    )
+    assert (public(core) | methods) - THREAD_CONTROLS - INSTRUCTION_CONTROLS - {
+        "Term",
+        "Family",
+        "LevelPrior",
+    } == set(CALLS), "Update tests/core/calls.py."
 
 
 @every_call

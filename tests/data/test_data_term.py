@@ -20,7 +20,7 @@ def make_term(layout, data):
         return core.gram_term(core.reduce_to_grams([(data.X, 0)], origin, order, starts, data.y, data.weight))
     rest = order, starts, data.y, data.weight, core.logistic() if data.classify else core.gaussian(), None
     if layout == "dense":
-        return core.dense_term(data.X, *rest)
+        return core.dense_term(data.X, *rest, None)
     X = sparse.csr_array(data.X)
     return core.sparse_term(X.data, X.indices, X.indptr.astype(np.int64), data.n_features, *rest)
 

@@ -22,6 +22,7 @@ def plain_problem(classify):
         row_factors(data, "mean"),
         core.logistic() if classify else core.gaussian(),
         None,
+        None,
     )
     off = np.zeros(D + 1)
     return data, core.Problem(term, np.zeros(D), np.append(np.ones(D), 0), off, off, np.ones(T), np.zeros(T))

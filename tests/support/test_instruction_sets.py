@@ -28,8 +28,8 @@ def run_python(variant, *arguments):
 @pytest.mark.parametrize("variant", [name for name in RUNNABLE if name != INSTRUCTION_SET])
 def test_other_variants_pass_the_numerical_tests(variant):
     program = (
-        "import sys, pytest; from groupmtl._support.native import core; "
-        f"assert core.__name__ == 'groupmtl._core_{variant}'; sys.exit(pytest.main(sys.argv[1:]))"
+        "import sys, pytest; from groupmtl._support.native import INSTRUCTION_SET; "
+        f"assert INSTRUCTION_SET == '{variant}'; sys.exit(pytest.main(sys.argv[1:]))"
     )
     done = run_python(variant, "-c", program, "-q", "-x", *(str(TESTS / name) for name in NUMERICAL))
     assert done.returncode == 0, done.stdout + done.stderr

@@ -23,6 +23,9 @@ _FEW_ZEROS = 0.1
 _NEAR_ZERO, _NEAR_ZERO_IN_SINGLE = 3, 30
 _SINGLE = float(np.finfo(np.float32).eps)
 _BLOCK_CELLS = 1 << 16
+# Single precision pays once the rows outgrow a core's own cache, and a row fills a few vectors. Its copy may
+# take 512 MB.
+_FEWEST_ROUGH, _MOST_ROUGH, _SHORTEST_ROUGH_ROW = 2**16, 2**27, 16
 
 
 def _part(column: np.ndarray | OneHot) -> tuple[np.ndarray, int]:
@@ -116,6 +119,16 @@ class Features:
         return core.gather_rows(self.parts, self.origin, order)
 
     @cached_property
+    def _rough(self) -> np.ndarray | None:
+        """The contiguous rows in single precision, for all but the last steps of a descent."""
+        matrix = self._contiguous[0]
+        if matrix.shape[1] < _SHORTEST_ROUGH_ROW or matrix.size < _FEWEST_ROUGH:
+            return None
+        if matrix.dtype == np.float32:
+            return matrix
+        return core.narrow_rows(matrix) if matrix.size <= _MOST_ROUGH and matrix.flags.c_contiguous else None
+
+    @cached_property
     def _compressed(self) -> tuple[Floats, Ints, Ints, int]:
         matrix, moved = as_compressed(self.matrix), np.flatnonzero(self.origin)
         if len(moved):
@@ -143,7 +156,7 @@ class Features:
             values, columns, row_starts, width = self._compressed
             return core.sparse_term(values, columns, row_starts, width, rows, *by_observation)
         matrix, place = self._contiguous
-        return core.dense_term(matrix, rows if place is None else place[rows], *by_observation)
+        return core.dense_term(matrix, rows if place is None else place[rows], *by_observation, self._rough)
 
     def grams(self, rows: Ints, starts: Ints, target: Floats, weight: Floats | None) -> Floats:
         return core.reduce_to_grams(self.parts, self.origin, rows, starts, target, weight)

@@ -1,15 +1,13 @@
-"""Loads the build of the C++ core that suits this processor."""
+"""Loads the C++ core, and picks the build of its hot loops that suits this processor."""
 
-import importlib
 import os
-from typing import TYPE_CHECKING
 
-from groupmtl import _cpu
+from groupmtl import _core as core
 
 __all__ = ["INSTRUCTION_SET", "RUNNABLE", "core"]
 
 # From slowest to fastest.
-RUNNABLE = [name for name in _cpu.built.split() if name == "baseline" or _cpu.has_avx2]
+RUNNABLE = core.instruction_sets()
 
 INSTRUCTION_SET = os.environ.get("GROUPMTL_INSTRUCTION_SET") or RUNNABLE[-1]
 if INSTRUCTION_SET not in RUNNABLE:
@@ -17,8 +15,4 @@ if INSTRUCTION_SET not in RUNNABLE:
         f"GROUPMTL_INSTRUCTION_SET is {INSTRUCTION_SET!r}, but this build of groupmtl runs only "
         f"{' and '.join(RUNNABLE)} on this processor."
     )
-
-if TYPE_CHECKING:
-    from groupmtl import _core as core
-else:
-    core = importlib.import_module(f"groupmtl._core_{INSTRUCTION_SET}")
+core.use_instruction_set(INSTRUCTION_SET)

@@ -1,0 +1,112 @@
+// The hot loops. They alone are compiled once for each instruction set, and the rest of the core reaches them
+// through this table of functions on plain pointers.
+//
+// An inline function that two object files share is kept once by the linker, perhaps in its newer
+// instructions. So this folder uses neither Eigen nor the standard library's templates, and its functions
+// have internal linkage. `.ci/platforms` checks that each object file defines its table and nothing else.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace groupmtl {
+
+using Index = std::ptrdiff_t;
+
+// A column-major matrix, or its transpose.
+struct Operand {
+  const double* values;
+  Index stride;
+  bool transposed;
+};
+
+// out += scale * left * right.
+struct Product {
+  double* out;
+  Index stride, rows, cols, depth;
+  Operand left, right;
+  double scale = 1;
+  bool overwrites = false;  // = in place of +=
+  bool is_lower = false;    // leaves the entries above the diagonal alone
+};
+
+// Row i has `length` numbers and starts at values + order[i] * stride. A null `order` counts from zero.
+template <class Stored>
+struct Rows {
+  const Stored* values;
+  Index stride, length;
+  const std::int64_t* order;
+  Index count;
+};
+
+// On the rows [first, first + count), with arithmetic in Real.
+template <class Stored, class Real>
+struct RowLoops {
+  using Loop = void (*)(const Rows<Stored>& rows, Index first, Index count, const Real* in, Real* out);
+  Loop multiply;     // out[i] = x_i . in
+  Loop add;          // out += sum of in[i] x_i
+  Loop add_squares;  // out += sum of in[i] x_i^2, elementwise
+};
+
+// A packed triangle lists its rows in groups of this many. Zeros fill up the last group, and each row to the
+// whole vectors that hold its group's longest.
+constexpr Index kPackedRows = 4;
+// The lasso's descent takes this many features at a time.
+constexpr Index kBatchFeatures = 4;
+
+struct Loops {
+  // Doubles in a vector register.
+  Index lanes;
+
+  void (*add_product)(const Product& product);
+
+  double (*dot)(Index count, const double* a, const double* b);
+  // out = a_scale * a + b_scale * b. Returns out . out.
+  double (*combine)(Index count, double a_scale, const double* a, double b_scale, const double* b,
+                    double* out);
+  // out = scale * in, with zeros for what would be below kSmallestSingle. Returns whether every entry is
+  // zero, or lies between that and kLargestSingle.
+  bool (*narrow)(Index count, const double* in, double scale, float* out);
+  // out += scale * in
+  void (*add_widened)(Index count, const float* in, double scale, double* out);
+
+  RowLoops<double, double> double_rows;
+  RowLoops<float, double> float_rows;
+  RowLoops<float, float> rough_rows;
+
+  // In place. Arguments of exp are first held within kWidestExponent of zero.
+  void (*exp)(Index count, double* values);
+  void (*log)(Index count, double* values);
+  // As Family::loss_and_slopes, for at most 1,000 rows.
+  double (*logistic)(Index count, double* margins, const double* targets, const double* weights);
+
+  // `matrix` has `height` rows, a multiple of `lanes`, and zeros below row n. It is symmetric with a largest
+  // entry of 1, and ends as its eigenvectors. `scratch` has 2 * height zeros. Returns
+  // whether it converged.
+  bool (*symmetric_eigen)(Index n, Index height, double* matrix, double* values, double* scratch);
+  // Reads the lower triangle of `factor`, spoils it, and writes the inverse of its Cholesky factor. Both are
+  // padded as above, and `scratch` has room for n numbers.
+  void (*invert_cholesky)(Index n, Index height, double* factor, double* inverse, double* scratch);
+  // v = M'M v for a lower-triangular M, given by `pack_lower`. `scratch` has room for 2 * height numbers.
+  void (*apply_inverse)(Index n, const double* packed, double* v, double* scratch);
+
+  // See lasso/lanes.hpp. `height` is a multiple of `lanes`.
+  void (*multiply_lanes)(const double* in, Index height, Index length, const double* const* batch,
+                         double* out);
+  void (*add_to_lanes)(double* out, Index height, Index length, const double* weights,
+                       const double* const* batch, const double* steps);
+};
+
+// Products of two such numbers, and sums of a batch of them, neither overflow nor become subnormal, which is
+// slow.
+constexpr double kSmallestSingle = 1e-18, kLargestSingle = 1e17;
+// exp of any argument within this is a normal number.
+constexpr double kWidestExponent = 708;
+// exp is taken of margins within this of zero, and a loss goes on along its tangent beyond. Then the square
+// of a slope cannot overflow, and subnormal numbers stay out of later products.
+constexpr double kWidestMargin = 200;
+
+// Those of the instruction set in use.
+extern const Loops* loops;
+
+}  // namespace groupmtl

@@ -1,0 +1,30 @@
+// Compiled once for each instruction set, under the name GROUPMTL_LOOPS.
+#include "loops/cholesky.hpp"
+#include "loops/eigensolver.hpp"
+#include "loops/elementary.hpp"
+#include "loops/lanes.hpp"
+#include "loops/products.hpp"
+#include "loops/rows.hpp"
+#include "loops/vectors.hpp"
+
+namespace groupmtl {
+
+extern constexpr Loops GROUPMTL_LOOPS{kLanes,
+                                      add_product,
+                                      dot,
+                                      combine,
+                                      narrow,
+                                      add_widened,
+                                      kRowLoops<double, double>,
+                                      kRowLoops<float, double>,
+                                      kRowLoops<float, float>,
+                                      exponentials,
+                                      logarithms,
+                                      logistic,
+                                      symmetric_eigen,
+                                      invert_cholesky,
+                                      apply_inverse,
+                                      multiply_lanes,
+                                      add_to_lanes};
+
+}  // namespace groupmtl

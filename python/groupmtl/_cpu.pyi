@@ -1,2 +1,0 @@
-built: str
-has_avx2: bool
