@@ -37,6 +37,12 @@ def peak_of(work):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_fit_and_predict_make_no_copy(model):
+    X, y, task = table(40_000, 100)
+    assert peak_of(lambda: clone(model).fit(X, y, task=task).predict(X, task=task)) < X.nbytes / 2
+
+
 def test_many_targets_are_predicted_without_a_copy():
     X, _, _ = table(40_000, 100)
     model = g.IndependentRegressor(lam=1.0).fit(X[:300], X[:300, :2])
