@@ -1,27 +1,32 @@
 """BiGMTL's figures, as docs/bigmtl.md reports them."""
 
 import argparse
+import itertools
 import time
 import timeit
 from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
+from threadpoolctl import threadpool_limits
 
 import groupmtl
-from bigmtl_numpy import unrolled_hypergradient
+from bigmtl_numpy import implicit_descent, unrolled_hypergradient
 from groupmtl import BiGMTLRegressor, GroupTraceNormRegressor
 from groupmtl._data import RowData
+from groupmtl._data.folds import assign_folds
 from groupmtl._data.problem import Setting
 from groupmtl._families import Gaussian
 from groupmtl._input import read_training
+from groupmtl._solvers import bilevel
 from groupmtl._support.native import core
 from groupmtl._support.threads import kernel_threads
 from groupmtl.datasets import make_bigmtl_regression
 from real_data import LEAGUE, LEAGUE_SEEDS, league_loss, league_split
 
 PAPER = {"fit_intercept": False, "share_mean": False, "standardize": False}
-OUTER_STEPS = INNER_STEPS = 500
+OUTER_STEPS = INNER_STEPS = 500  # the poster's
+FIT_STEPS = 40  # our outer steps
 # The generator's arguments, beside the poster's own problem.
 VARIANTS = {
     "poster": {},
@@ -39,8 +44,8 @@ def fit(model, data):
     return model.fit(data.X, data.y, task=data.task, **held_out)
 
 
-def best_time(work, repeats):
-    return min(timeit.repeat(work, number=1, repeat=repeats))
+def best_time(work, repeats, timer=time.perf_counter):
+    return min(timeit.repeat(work, number=1, repeat=repeats, timer=timer))
 
 
 def accuracy(name, variant, **params):
@@ -75,15 +80,31 @@ def unrolled(_):
     accuracy("poster, unrolled", {}, hypergradient="unrolled")
 
 
-def speed(_):
-    data, lam, eps = make_bigmtl_regression(random_state=0), 2.0, 1e-3
+def in_turns(*works, rounds=9):
+    """Each one's least processor time on one thread."""
+    with threadpool_limits(1), kernel_threads(1):
+        return np.min(
+            [[best_time(work, 2, time.process_time) for work in works] for _ in range(rounds)], axis=0
+        )
+
+
+def report(name, baseline, ours, remark):
+    times = f"NumPy {1e3 * baseline:6.1f} ms, ours {1e3 * ours:6.1f} ms"
+    print(f"{name:30} {times}, {baseline / ours:4.1f}×; {remark}", flush=True)
+
+
+def row_data(X, y, task):
+    observed = read_training(X, y, None, task, classify=False, name="bench")[1]
+    return RowData.read(observed, task.max() + 1, Gaussian(), False)
+
+
+def unrolled_speed(data, lam, eps):
     theta = np.random.default_rng(0).dirichlet(np.ones(6), size=30)
     halves, problems = [], []
     for half in np.split(np.arange(600).reshape(30, 20), 2, axis=1):
         halves += [data.X[half], data.y[half]]
-        X, y, task = (data[name][half.ravel()] for name in ("X", "y", "task"))
-        observed = read_training(X, y, None, task, classify=False, name="bench")[1]
-        problems.append(RowData.read(observed, 30, Gaussian(), False).problems(Setting(**PAPER))[0].native)
+        rows = row_data(*(data[name][half.ravel()] for name in ("X", "y", "task")))
+        problems.append(rows.problems(Setting(**PAPER))[0].native)
 
     def in_numpy():
         return unrolled_hypergradient(*halves, theta, lam, eps, INNER_STEPS)
@@ -91,18 +112,51 @@ def speed(_):
     def in_cpp():
         return core.unrolled_hypergradient(*problems, theta, lam, eps, INNER_STEPS, [])
 
-    np.testing.assert_allclose(in_cpp()[1], in_numpy()[1], atol=1e-4 * np.abs(in_numpy()[1]).max())
-    baseline = best_time(in_numpy, 7)
-    print(f"one hypergradient in NumPy: {baseline:.3f} s, so {OUTER_STEPS * baseline:.0f} s for a fit")
-    for threads in (1, 2):
-        with kernel_threads(threads):
-            one = best_time(in_cpp, 7)
-            model = BiGMTLRegressor(lam=lam, max_groups=6, **PAPER, random_state=0)
-            whole = best_time(lambda model=model: fit(model, data), 5)
-        print(
-            f"{threads} thread(s): one unrolled hypergradient {one:.3f} s ({baseline / one:.2f}x), "
-            f"a whole fit {whole:.3f} s ({OUTER_STEPS * baseline / whole:.0f}x)"
+    expected = in_numpy()[1]
+    error = np.abs(in_cpp()[1] - expected).max() / np.abs(expected).max()
+    assert error < 1e-4
+    baseline, ours = in_turns(in_numpy, in_cpp)
+    report("one unrolled hypergradient", baseline, ours, f"the gradients differ by {error:.0e}")
+    return baseline
+
+
+def implicit_speed(data, lam, eps, rounds):
+    """The outer steps of a fit, from the start that a fit would take if it proposed the true groups."""
+    rows, setting, n_tasks = row_data(data.X, data.y, data.task), Setting(**PAPER), len(data.groups)
+    W = fit(GroupTraceNormRegressor(lam=lam, eps=eps, **PAPER), data).coef_
+    theta, point = (np.eye(3)[data.groups] + 1 / 3) / 2, np.pad(W, (0, 1))
+    strengths = lam / np.sqrt(2), eps, 0.04 * np.linalg.norm(W, 2)
+    X, y = data.X.reshape(n_tasks, -1, W.shape[1]), data.y.reshape(n_tasks, -1)
+
+    def in_numpy():
+        rng = np.random.RandomState(0)
+        masks = (assign_folds(data.task, 2, rng) == 1 for _ in range(FIT_STEPS))
+        return implicit_descent(X, y, masks, theta, W, *strengths, bilevel.INNER_TOL, FIT_STEPS)
+
+    def in_cpp():
+        splits = bilevel.fresh_splits(rows, setting, np.random.RandomState(0))
+        return bilevel.descend(theta, bilevel.Implicit(*strengths, [point]), splits, FIT_STEPS, fresh=True)
+
+    def upper_objective(found):
+        """On other splits, solved exactly."""
+        splits = itertools.islice(bilevel.fresh_splits(rows, setting, np.random.RandomState(1)), 10)
+        pairs = ([problem.native for problem in split[0]] for split in splits)
+        return np.mean(
+            [core.implicit_hypergradient(*pair, found, *strengths, point, 1e-9)[0] for pair in pairs]
         )
+
+    remark = f"upper objectives {upper_objective(in_numpy()):.2f} and {upper_objective(in_cpp()):.2f}"
+    report(f"{FIT_STEPS} implicit steps, {n_tasks} tasks", *in_turns(in_numpy, in_cpp, rounds=rounds), remark)
+
+
+def speed(_):
+    data, lam, eps = make_bigmtl_regression(random_state=0), 2.0, 1e-3
+    posters_fit = OUTER_STEPS * unrolled_speed(data, lam, eps)
+    implicit_speed(data, lam, eps, rounds=9)
+    implicit_speed(make_bigmtl_regression(group_sizes=(100,) * 3, random_state=0), 6.0, eps, rounds=3)
+    model = BiGMTLRegressor(lam=lam, max_groups=6, **PAPER, random_state=0)
+    (whole,) = in_turns(lambda: fit(model, data))
+    print(f"a whole fit: {1e3 * whole:.0f} ms, and {posters_fit:.0f} s for the poster's in NumPy")
 
 
 def growth(_):

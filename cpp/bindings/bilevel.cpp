@@ -1,6 +1,7 @@
 #include "bindings/common.hpp"
 #include "penalties/spectral_prox.hpp"
 #include "solvers/hypergradient.hpp"
+#include "solvers/memberships.hpp"
 #include "solvers/penalized.hpp"
 #include "solvers/splitting.hpp"
 
@@ -15,6 +16,14 @@ void bind_bilevel(py::module_& module) {
     const auto result =
         without_gil([&] { return solve_convex_groups(problem, penalty, x, {tol, max_iter}, certify); });
     return py::make_tuple(solved(as_point(problem, x), result.descent), result.gap, result.steps);
+  });
+  module.def("project_on_simplex", &project_on_simplex);
+  module.def("descend_memberships", [](const Matrix& theta, const py::function& hypergradient, Index steps,
+                                       bool fresh) {
+    const auto call = [&](const Matrix& at) {
+      return Matrix(columns_of(Array<double>(hypergradient(Matrix(at))), at.cols(), at.rows()).transpose());
+    };
+    return descend_memberships(theta, call, steps, fresh);
   });
   module.def("spectral_ball_prox", [](const Matrix& V, double radius) {
     return without_gil([&] { return spectral_ball_prox(V, radius); });

@@ -84,6 +84,20 @@ struct Loops {
   // entry of 1, and ends as its eigenvectors. `scratch` has 2 * height zeros. Returns
   // whether it converged.
   bool (*symmetric_eigen)(Index n, Index height, double* matrix, double* values, double* scratch);
+  // As support/gram_eigens.hpp, for at most `lanes` matrices. `scratch` starts a cache line, and has room for
+  // lanes * n * (n + 3) numbers. Returns whether they were finite and converged.
+  bool (*gram_eigens)(Index n, Index count, double* matrices, double* values, double* scratch);
+
+  // On matrices with no gaps between columns. The first scales rows or columns, and `out` may be `in`.
+  void (*scale_lines)(Index rows, Index cols, const double* in, const double* scales, bool on_rows,
+                      double* out);
+  void (*transpose)(Index n, const double* in, double* out);
+  // out = K o (cross + cross'), with the K of penalties/smoothed_norm.hpp.
+  void (*divide_differences)(Index n, const double* cross, const double* roots, double* out);
+  // out[j] += scale * (column j of a) . (column j of b)
+  void (*add_column_dots)(Index rows, Index cols, const double* a, const double* b, double scale,
+                          double* out);
+
   // Reads the lower triangle of `factor`, spoils it, and writes the inverse of its Cholesky factor. Both are
   // padded as above, and `scratch` has room for n numbers.
   void (*invert_cholesky)(Index n, Index height, double* factor, double* inverse, double* scratch);

@@ -93,6 +93,16 @@ GROUPMTL_INLINE Pack<Real, Lanes> spread(double value) {
   return static_cast<Real>(value) - Pack<Real, Lanes>{};
 }
 
+// Every `stride`-th number.
+template <int Lanes = kLanes>
+GROUPMTL_INLINE Pack<double, Lanes> gather(const double* from, Index stride) {
+  if constexpr (Lanes == 4)
+    return Pack<double, Lanes>{from[0], from[stride], from[2 * stride], from[3 * stride]};
+  double each[Lanes];
+  for (int lane = 0; lane < Lanes; ++lane) each[lane] = from[lane * stride];
+  return load<double, Lanes>(each);
+}
+
 // 0, 1, 2, ...
 template <class Real = double, int Lanes = kLanesOf<Real>>
 GROUPMTL_INLINE Pack<Real, Lanes> lane_numbers() {

@@ -2,9 +2,11 @@
 #include "loops/cholesky.hpp"
 #include "loops/eigensolver.hpp"
 #include "loops/elementary.hpp"
+#include "loops/lane_eigensolver.hpp"
 #include "loops/lanes.hpp"
 #include "loops/products.hpp"
 #include "loops/rows.hpp"
+#include "loops/smoothing.hpp"
 #include "loops/vectors.hpp"
 
 namespace groupmtl {
@@ -22,6 +24,11 @@ extern constexpr Loops GROUPMTL_LOOPS{kLanes,
                                       logarithms,
                                       logistic,
                                       symmetric_eigen,
+                                      gram_eigens,
+                                      scale_lines,
+                                      transpose,
+                                      divide_differences,
+                                      add_column_dots,
                                       invert_cholesky,
                                       apply_inverse,
                                       multiply_lanes,

@@ -3,47 +3,64 @@
 #include <algorithm>
 #include <cmath>
 
+#include "penalties/spectrum.hpp"
+#include "support/gram_eigens.hpp"
 #include "support/parallel.hpp"
 
 namespace groupmtl {
 
 SmoothedGroupPenalty::SmoothedGroupPenalty(Index features, GroupPenaltySettings settings,
                                            std::vector<Matrix> shifts)
-    : settings_(std::move(settings)), shifts_(std::move(shifts)), groups_(settings_.theta.cols()) {
+    : settings_(std::move(settings)), is_tall_(features > settings_.theta.rows()) {
   const auto& [theta, lam, eps, mu] = settings_;
   require(theta.size() > 0 && theta.allFinite(), "theta must be finite and not empty.");
   require(lam >= 0 && eps >= 0 && mu > 0 && std::isfinite(lam + eps + mu),
           "lam and eps must not be negative, and the smoothing must be positive.");
-  require(shifts_.empty() || shifts_.size() == groups_.size(), "A warm start needs one matrix per group.");
-  for (const Matrix& shift : shifts_) {
+  require(shifts.empty() || static_cast<Index>(shifts.size()) == theta.cols(),
+          "A warm start needs one matrix per group.");
+  for (const Matrix& shift : shifts) {
     require(shift.rows() == features && shift.cols() == theta.rows(), "A warm start is features x tasks.");
   }
-  for (Group& group : groups_) group.gradient.resize(features, theta.rows());
+  for (Index l = 0; l < theta.cols(); ++l) {
+    Matrix shift;
+    if (!shifts.empty()) orient(shifts[l], shift);
+    groups_.emplace_back(theta.col(l), is_tall_, std::move(shift), mu);
+  }
+  const Index side = std::min(features, theta.rows());
+  spectra_.resize(side, (side + 1) * theta.cols());
 }
 
-void SmoothedGroupPenalty::set_argument(Index l, MatrixView W) {
-  groups_[l].argument = W * settings_.theta.col(l).asDiagonal();
-  if (!shifts_.empty()) groups_[l].argument += shifts_[l];
+void SmoothedGroupPenalty::orient(MatrixView W, Matrix& Z) const {
+  if (is_tall_) {
+    Z = W.transpose();
+  } else {
+    Z = W;
+  }
 }
 
-void SmoothedGroupPenalty::add_over_groups(Matrix Group::* part, MatrixSlot out) const {
-  parallel_for(out.cols(), 4.0 * out.size() * groups_.size(), [&](Index t) {
-    for (Index l = 0; l < settings_.theta.cols(); ++l) {
-      out.col(t) += settings_.lam * settings_.theta(t, l) * (groups_[l].*part).col(t);
-    }
-  });
+void SmoothedGroupPenalty::set_spectra(MatrixView spectra) {
+  const Index side = spectra.rows(), count = settings_.theta.cols();
+  for (Index l = 0; l < count; ++l)
+    groups_[l].set_spectrum(spectra.middleCols(l * side, side), spectra.col(count * side + l));
+}
+
+void SmoothedGroupPenalty::add_over_groups(void (SmoothedNorm::*part)(double, MatrixSlot), MatrixSlot out) {
+  if (is_tall_) total_.setZero(out.cols(), out.rows());
+  for (SmoothedNorm& group : groups_) (group.*part)(settings_.lam, is_tall_ ? MatrixSlot(total_) : out);
+  if (is_tall_) out += total_.transpose();
 }
 
 double SmoothedGroupPenalty::evaluate(MatrixView W, MatrixSlot gradient) {
-  parallel_for(groups_.size(), cost(W.rows(), W.cols()), [&](Index l) {
-    set_argument(l, W);
-    groups_[l].norm.decompose(groups_[l].argument, settings_.mu);
-    groups_[l].norm.gradient(groups_[l].gradient);
-  });
+  const Index side = spectra_.rows(), count = settings_.theta.cols();
+  orient(W, point_);
+  parallel_for(count, product_cost(),
+               [&](Index l) { groups_[l].form_gram(point_, spectra_.middleCols(l * side, side)); });
+  gram_eigens(spectra_.leftCols(count * side), spectra_.rightCols(count));
+  set_spectra(spectra_);
   gradient = settings_.eps * W;
-  add_over_groups(&Group::gradient, gradient);
-  double value = settings_.eps * W.squaredNorm() / 2;
-  for (const Group& group : groups_) value += settings_.lam * group.norm.value();
+  add_over_groups(&SmoothedNorm::add_gradient, gradient);
+  double value = settings_.eps * point_.squaredNorm() / 2;
+  for (const SmoothedNorm& group : groups_) value += settings_.lam * group.value();
   return value;
 }
 
@@ -53,12 +70,10 @@ Metric SmoothedGroupPenalty::metric(MatrixView W, bool shaped) const {
   const Matrix mix = settings_.lam * settings_.theta.cwiseAbs2().transpose();
   if (shaped) metric.mix = mix;
   for (Index l = 0; l < mix.rows(); ++l) {
-    const Group& group = groups_[l];
-    const Vector weights = group.norm.roots().cwiseInverse();
     if (shaped) {
-      metric.shapes.push_back(group.norm.spectrum().row_metric(group.argument, weights, 1 / settings_.mu));
+      metric.shapes.push_back(groups_[l].shape(point_));
     } else {
-      metric.ridge += geometric_mean(weights) * mix.row(l).transpose();
+      metric.ridge += geometric_mean(groups_[l].weights()) * mix.row(l).transpose();
     }
   }
   return metric;
@@ -68,52 +83,39 @@ double SmoothedGroupPenalty::cost(Index features, Index tasks) const {
   return groups_.size() * Spectrum::cost(features, tasks);
 }
 
-double SmoothedGroupPenalty::product_cost() const {
-  const Matrix& sample = groups_.front().gradient;
-  return 8.0 * groups_.size() * sample.size() * std::min(sample.rows(), sample.cols());
+void SmoothedGroupPenalty::differentiate(MatrixView direction) {
+  orient(direction, direction_);
+  parallel_for(settings_.theta.cols(), 3 * product_cost(),
+               [&](Index l) { groups_[l].differentiate(point_, direction_); });
 }
 
-void SmoothedGroupPenalty::hessian_product(MatrixView direction, MatrixSlot out) {
-  parallel_for(groups_.size(), product_cost(), [&](Index l) {
-    Group& group = groups_[l];
-    group.change = direction * settings_.theta.col(l).asDiagonal();
-    group.norm.hessian_product(group.change, group.change);
-  });
-  out = settings_.eps * direction;
-  add_over_groups(&Group::change, out);
+void SmoothedGroupPenalty::add_hessian_product(MatrixView direction, MatrixSlot out) {
+  differentiate(direction);
+  out += settings_.eps * direction;
+  add_over_groups(&SmoothedNorm::add_hessian_product, out);
 }
 
-// theta_l enters twice: as the last factor of G_l diag(theta_l), and inside G_l through V_l.
-void SmoothedGroupPenalty::pull_back(MatrixView W, MatrixView adjoint, MatrixSlot W_adjoint,
-                                     MatrixSlot theta_adjoint) {
-  Matrix product(W.rows(), W.cols());
-  hessian_product(adjoint, product);
-  W_adjoint += product;
-  for (Index l = 0; l < theta_adjoint.cols(); ++l) {
-    const Group& group = groups_[l];
-    theta_adjoint.col(l) +=
-        settings_.lam *
-        (adjoint.cwiseProduct(group.gradient) + W.cwiseProduct(group.change)).colwise().sum().transpose();
-  }
+void SmoothedGroupPenalty::pull_back(MatrixView adjoint, MatrixSlot theta_adjoint, Matrix* W_adjoint) {
+  differentiate(adjoint);
+  for (Index l = 0; l < theta_adjoint.cols(); ++l)
+    groups_[l].add_theta_adjoint(point_, direction_, settings_.lam, theta_adjoint.col(l));
+  if (!W_adjoint) return;
+  *W_adjoint += settings_.eps * adjoint;
+  add_over_groups(&SmoothedNorm::add_hessian_product, *W_adjoint);
 }
 
-std::vector<Spectrum> SmoothedGroupPenalty::spectra() const {
-  std::vector<Spectrum> spectra;
-  for (const Group& group : groups_) spectra.push_back(group.norm.spectrum());
-  return spectra;
-}
-
-void SmoothedGroupPenalty::restore(MatrixView W, std::vector<Spectrum> spectra) {
-  parallel_for(groups_.size(), product_cost() / 2, [&](Index l) {
-    set_argument(l, W);
-    groups_[l].norm.restore(groups_[l].argument, settings_.mu, std::move(spectra[l]));
-    groups_[l].norm.gradient(groups_[l].gradient);
-  });
+void SmoothedGroupPenalty::restore(MatrixView W, MatrixView spectra) {
+  orient(W, point_);
+  set_spectra(spectra);
 }
 
 std::vector<Matrix> SmoothedGroupPenalty::arguments() const {
-  std::vector<Matrix> arguments;
-  for (const Group& group : groups_) arguments.push_back(group.argument);
+  std::vector<Matrix> arguments(groups_.size());
+  Matrix V;
+  for (std::size_t l = 0; l < groups_.size(); ++l) {
+    groups_[l].argument(point_, V);
+    orient(V, arguments[l]);
+  }
   return arguments;
 }
 

@@ -22,28 +22,30 @@ class SmoothedGroupPenalty final : public Penalty {
   double cost(Index features, Index tasks) const override;
 
   // The rest is at the W last evaluated.
-  void hessian_product(MatrixView direction, MatrixSlot out);
-  // The reverse pass of W, theta -> gradient: given its adjoint, adds to the adjoints of W and theta.
-  void pull_back(MatrixView W, MatrixView adjoint, MatrixSlot W_adjoint, MatrixSlot theta_adjoint);
+  void add_hessian_product(MatrixView direction, MatrixSlot out);
+  // The reverse pass of W, theta -> gradient: given its adjoint, adds to the adjoint of theta, and to that of
+  // W if there is one.
+  void pull_back(MatrixView adjoint, MatrixSlot theta_adjoint, Matrix* W_adjoint = nullptr);
 
-  // A later `restore` returns to this W without decomposing again.
-  std::vector<Spectrum> spectra() const;
-  void restore(MatrixView W, std::vector<Spectrum> spectra);
+  // Each group's eigenvectors, and then each one's eigenvalues. With them `restore` returns to this W without
+  // decomposing again.
+  const Matrix& spectra() const { return spectra_; }
+  void restore(MatrixView W, MatrixView spectra);
   std::vector<Matrix> arguments() const;
 
  private:
-  struct Group {
-    SmoothedNorm norm;
-    Matrix argument, gradient, change;
-  };
-  void set_argument(Index l, MatrixView W);
-  // out += lam sum_l (a matrix of group l) diag(theta_l)
-  void add_over_groups(Matrix Group::* part, MatrixSlot out) const;
-  double product_cost() const;
+  // W as the groups take it.
+  void orient(MatrixView W, Matrix& Z) const;
+  void set_spectra(MatrixView spectra);
+  void differentiate(MatrixView direction);
+  // out += lam times the sum of what `part` adds for each group
+  void add_over_groups(void (SmoothedNorm::*part)(double, MatrixSlot), MatrixSlot out);
+  double product_cost() const { return 2.0 * groups_.size() * point_.size() * point_.rows(); }
 
   GroupPenaltySettings settings_;
-  std::vector<Matrix> shifts_;
-  std::vector<Group> groups_;
+  bool is_tall_;
+  std::vector<SmoothedNorm> groups_;
+  Matrix spectra_, point_, direction_, total_;
 };
 
 }  // namespace groupmtl

@@ -1,63 +1,124 @@
 #include "penalties/smoothed_norm.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "support/linalg.hpp"
 
 namespace groupmtl {
+namespace {
 
-void SmoothedNorm::decompose(MatrixView V, double mu) {
-  spectrum_.decompose(V);
-  prepare(V, mu);
+// `out` may be `in`.
+void scale_lines(const Matrix& in, const Vector& scales, bool on_rows, Matrix& out) {
+  out.resizeLike(in);
+  loops->scale_lines(in.rows(), in.cols(), in.data(), scales.data(), on_rows, out.data());
 }
 
-void SmoothedNorm::restore(MatrixView V, double mu, Spectrum spectrum) {
-  spectrum_ = std::move(spectrum);
-  prepare(V, mu);
+void scale_rows(const Matrix& in, const Vector& scales, Matrix& out) { scale_lines(in, scales, true, out); }
+void scale_columns(const Matrix& in, const Vector& scales, Matrix& out) {
+  scale_lines(in, scales, false, out);
 }
 
-void SmoothedNorm::prepare(MatrixView V, double mu) {
-  mu_ = mu;
-  roots_ = (spectrum_.squares().array() + mu * mu).sqrt();
-  inverse_roots_ = roots_.cwiseInverse();
-  has_divided_ = false;
-  rotate(V, rotated_);
+}  // namespace
+
+SmoothedNorm::SmoothedNorm(Vector theta, bool tasks_are_rows, Matrix shift, double mu)
+    : theta_(std::move(theta)), tasks_are_rows_(tasks_are_rows), shift_(std::move(shift)), mu_(mu) {}
+
+void SmoothedNorm::argument(const Matrix& Z, Matrix& V) const {
+  scale_lines(Z, theta_, tasks_are_rows_, V);
+  if (shift_.size()) V += shift_;
 }
 
-void SmoothedNorm::rotate(MatrixView M, Matrix& out) const {
-  out.resize(roots_.size(), spectrum_.on_rows() ? M.cols() : M.rows());
-  multiply(out, transposed(spectrum_.basis()), Factor(M, !spectrum_.on_rows()));
+void SmoothedNorm::form_gram(const Matrix& Z, MatrixSlot gram) {
+  argument(Z, work_);
+  std::fill_n(gram.data(), gram.size(), 0.0);
+  add_lower_outer(gram, work_);
 }
 
-void SmoothedNorm::rotate_back(const Matrix& rotated, MatrixSlot out) const {
-  if (spectrum_.on_rows()) {
-    multiply(out, spectrum_.basis(), rotated);
+void SmoothedNorm::set_spectrum(MatrixView basis, VectorView squares) {
+  basis_.resize(basis.rows(), basis.cols());
+  std::copy_n(basis.data(), basis.size(), basis_.data());
+  roots_ = (squares.array().max(0.0) + mu_ * mu_).sqrt();
+  weights_ = roots_.cwiseInverse();
+  value_ = (squares.array().max(0.0) / (roots_.array() + mu_)).sum();
+  is_rotated_ = false;
+}
+
+void SmoothedNorm::add_gradient(double scale, MatrixSlot out) {
+  scale_columns(basis_, weights_, cross_);
+  if (tasks_are_rows_) {
+    scale_rows(cross_, theta_, cross_);
   } else {
-    multiply(out, transposed(rotated), transposed(spectrum_.basis()));
+    scale_columns(work_, theta_, work_);
   }
+  weighted_.resizeLike(cross_);
+  multiply(weighted_, cross_, transposed(basis_));
+  add_product(out, weighted_, work_, scale);
 }
 
-void SmoothedNorm::gradient(MatrixSlot out) {
-  change_ = inverse_roots_.asDiagonal() * rotated_;
-  rotate_back(change_, out);
+Matrix SmoothedNorm::shape(const Matrix& Z) const {
+  if (!tasks_are_rows_) return product(Matrix(basis_ * weights_.asDiagonal()), transposed(basis_));
+  // B's rows have the lengths sigma, and along each 1 / s replaces 1 / mu.
+  Matrix V;
+  argument(Z, V);
+  const Matrix directions = product(transposed(V), basis_);
+  const Vector changes = -weights_.array() / (mu_ * (roots_.array() + mu_));
+  Matrix shape = product(Matrix(directions * changes.asDiagonal()), transposed(directions));
+  shape.diagonal().array() += 1 / mu_;
+  return shape;
 }
 
-void SmoothedNorm::hessian_product(MatrixView direction, MatrixSlot out) {
+void SmoothedNorm::rotate(const Matrix& Z) {
   const Index side = roots_.size();
-  if (!has_divided_) {
-    divided_.resize(side, side);
-    for (Index j = 0; j < side; ++j) {
-      divided_.col(j) = -inverse_roots_[j] * inverse_roots_.array() / (roots_.array() + roots_[j]);
-    }
-    has_divided_ = true;
+  across_.resize(side, side);
+  loops->transpose(side, basis_.data(), across_.data());
+  if (tasks_are_rows_) scale_columns(across_, theta_, across_);
+  point_.resizeLike(Z);
+  multiply(point_, across_, Z);
+  if (tasks_are_rows_) {
+    rotated_ = point_;
+  } else {
+    scale_columns(point_, theta_, rotated_);
   }
-  rotate(direction, change_);
-  cross_.resize(side, side);
-  multiply(cross_, change_, transposed(rotated_));
-  weighted_ = divided_.cwiseProduct(cross_ + cross_.transpose());
-  change_.array().colwise() *= inverse_roots_.array();
-  add_product(change_, weighted_, rotated_);
-  rotate_back(change_, out);
+  if (shift_.size())
+    add_product(rotated_, Factor(tasks_are_rows_ ? basis_ : across_, tasks_are_rows_), shift_);
+  is_rotated_ = true;
+}
+
+void SmoothedNorm::differentiate(const Matrix& Z, const Matrix& direction) {
+  if (!is_rotated_) rotate(Z);
+  direction_.resizeLike(Z);
+  multiply(direction_, across_, direction);
+  if (tasks_are_rows_) {
+    work_ = direction_;
+  } else {
+    scale_columns(direction_, theta_, work_);
+  }
+  cross_.resizeLike(basis_);
+  weighted_.resizeLike(basis_);
+  multiply(cross_, work_, transposed(rotated_));
+  loops->divide_differences(roots_.size(), cross_.data(), roots_.data(), weighted_.data());
+  scale_rows(work_, weights_, work_);
+  add_product(work_, weighted_, rotated_);
+}
+
+// theta enters twice: as a factor beside G, and inside G through V.
+void SmoothedNorm::add_theta_adjoint(const Matrix& Z, const Matrix& direction, double scale, VectorSlot out) {
+  if (tasks_are_rows_) {
+    multiply(cross_, rotated_, transposed(direction));
+    scale_rows(cross_, weights_, cross_);
+    add_product(cross_, work_, transposed(Z));
+    out += scale * basis_.cwiseProduct(cross_.transpose()).rowwise().sum();
+    return;
+  }
+  scale_rows(direction_, weights_, direction_);
+  loops->add_column_dots(Z.rows(), Z.cols(), direction_.data(), rotated_.data(), scale, out.data());
+  loops->add_column_dots(Z.rows(), Z.cols(), point_.data(), work_.data(), scale, out.data());
+}
+
+void SmoothedNorm::add_hessian_product(double scale, MatrixSlot out) {
+  if (!tasks_are_rows_) scale_columns(work_, theta_, work_);
+  add_product(out, Factor(tasks_are_rows_ ? across_ : basis_, tasks_are_rows_), work_, scale);
 }
 
 Matrix spectral_ball_prox(const Matrix& V, double radius) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "solvers/penalized.hpp"
 
@@ -31,15 +32,46 @@ double upper_objective(const Problem& validation, MatrixView point, Matrix& grad
 
 double dot(const Matrix& a, const Matrix& b) { return a.reshaped().dot(b.reshaped()); }
 
+// The smoothed lower problem. Its solves start near the solution and are short, so the blocks from the start
+// mostly serve to the end, and then the adjoint's solve too.
+class LowerProblem final : public ProblemObjective {
+ public:
+  LowerProblem(const Problem& train, SmoothedGroupPenalty& penalty)
+      : ProblemObjective(train), penalty_(penalty), form_(BlockPlan(train).form) {}
+
+  double evaluate(const Vector& x, Vector& gradient) override {
+    return evaluate_penalized(problem_, penalty_, as_point(problem_, x), as_point(problem_, gradient),
+                              scratch_);
+  }
+  void prepare_step(const Vector& x) override {
+    if (steps_++ % kStepsOfBlocks) return;
+    const auto point = as_point(problem_, x);
+    blocks_.emplace(problem_, point, penalty_.metric(deviations(point), form_ == BlockForm::kDense), form_);
+  }
+  void precondition(const Vector& gradient, Vector& out) override {
+    blocks_->solve(as_point(problem_, gradient), as_point(problem_, out));
+  }
+  bool preconditioner_has_scale() const override { return form_ != BlockForm::kDiagonal; }
+
+  // After a minimisation.
+  const Preconditioner& blocks() const { return *blocks_; }
+
+ private:
+  static constexpr Index kStepsOfBlocks = 12;
+
+  SmoothedGroupPenalty& penalty_;
+  const BlockForm form_;
+  std::optional<Preconditioner> blocks_;
+  Matrix scratch_;
+  Index steps_ = 0;
+};
+
 // Preconditioned conjugate gradient on the Hessian of train + penalty.
-Matrix solve_adjoint(const Problem& train, SmoothedGroupPenalty& penalty, const Matrix& point,
-                     Matrix residual, double tol) {
-  const BlockForm form = BlockPlan(train).form;
-  const Preconditioner blocks(train, point, penalty.metric(deviations(point), form == BlockForm::kDense),
-                              form);
+Matrix solve_adjoint(const Problem& train, SmoothedGroupPenalty& penalty, const Preconditioner& blocks,
+                     const Matrix& point, Matrix residual, double tol) {
   const Vector curvature = train.curvature(point, true);
   Matrix solution = Matrix::Zero(point.rows(), point.cols());
-  Matrix scaled = solution, product = solution, penalty_product(train.n_features, train.n_tasks);
+  Matrix scaled = solution, product = solution;
   blocks.solve(residual, scaled);
   Matrix direction = scaled;
   double size = dot(residual, scaled);
@@ -47,8 +79,7 @@ Matrix solve_adjoint(const Problem& train, SmoothedGroupPenalty& penalty, const 
   for (Index step = 0; step < kMostSteps && size > enough; ++step) {
     check_interrupt();
     train.hessian_product(curvature, direction, product);
-    penalty.hessian_product(deviations(direction), penalty_product);
-    deviations(product) += penalty_product;
+    penalty.add_hessian_product(deviations(direction), deviations(product));
     const double bend = dot(direction, product);
     if (!(bend > 0)) break;
     solution += size / bend * direction;
@@ -69,16 +100,17 @@ Hypergradient implicit_hypergradient(const Problem& train, const Problem& valida
   require(start.rows() == train.n_features + 1 && start.cols() == train.n_tasks + 1,
           "The start is not a point of this problem.");
   SmoothedGroupPenalty penalty(train.n_features, settings);
-  PenalizedObjective objective(train, penalty);
+  LowerProblem objective(train, penalty);
   Vector x = start.reshaped();
   minimize(objective, x, {tol, kMostSteps});
 
   Hypergradient result{0, Matrix::Zero(train.n_tasks, settings.theta.cols()), as_point(train, x), {}};
-  Matrix slope, unused = Matrix::Zero(train.n_features, train.n_tasks);
+  Matrix slope;
   result.value = upper_objective(validation, result.point, slope);
   // The adjoint's error enters the result directly, so a loose solve is as good as the loose point.
-  const Matrix adjoint = solve_adjoint(train, penalty, result.point, -slope, std::min(100 * tol, 1e-2));
-  penalty.pull_back(deviations(result.point), deviations(adjoint), unused, result.gradient);
+  const Matrix adjoint =
+      solve_adjoint(train, penalty, objective.blocks(), result.point, -slope, std::min(100 * tol, 1e-2));
+  penalty.pull_back(deviations(adjoint), result.gradient);
   return result;
 }
 
@@ -98,22 +130,25 @@ Hypergradient unrolled_hypergradient(const Problem& train, const Problem& valida
   require(lam > 0 && eps > 0 && steps >= 0, "The dual iteration needs lam > 0, eps > 0 and steps >= 0.");
   const Index d = train.n_features, tasks = train.n_tasks;
   SmoothedGroupPenalty prox(d, {theta, lam, 0, lam / (kStepShare * eps)}, std::move(dual));
-  Matrix point = Matrix::Zero(d + 1, tasks + 1), target = point, right = point;
+  Matrix point = Matrix::Zero(d + 1, tasks + 1), target = point;
   train.evaluate(point, target);
   target = -target;
+  Matrix right = target;
   const Preconditioner inverse(train, point, {Vector::Constant(tasks, eps), {}, {}}, BlockForm::kDense);
 
-  std::vector<Matrix> sums{Matrix::Zero(d, tasks)};
-  std::vector<std::vector<Spectrum>> spectra;
-  Matrix pull(d, tasks);
+  // One block, which the allocator can hand to the next call without fresh pages.
+  const Index side = prox.spectra().rows(), width = prox.spectra().cols();
+  Matrix tape(d * tasks + side * width, steps + 1);
+  const auto sum_at = [&](Index k) { return Matrix::Map(tape.col(k).data(), d, tasks); };
+  const auto spectra_at = [&](Index k) { return Matrix::Map(tape.col(k).data() + d * tasks, side, width); };
+  Matrix sum = Matrix::Zero(d, tasks), pull(d, tasks);
   for (Index k = 0; k <= steps; ++k) {
     check_interrupt();
-    if (k > 0) sums.emplace_back(sums.back() + deviations(point));
-    prox.evaluate(sums.back(), pull);
-    spectra.push_back(prox.spectra());
-    right = target;
-    deviations(right) -= pull;
+    prox.evaluate(sum, pull);
+    sum_at(k) = sum, spectra_at(k) = prox.spectra();
+    deviations(right) = deviations(target) - pull;
     inverse.solve(right, point);
+    sum += deviations(point);
   }
 
   Hypergradient result{0, Matrix::Zero(tasks, theta.cols()), point, prox.arguments()};
@@ -123,9 +158,9 @@ Hypergradient unrolled_hypergradient(const Problem& train, const Problem& valida
     check_interrupt();
     inverse.solve(point_adjoint, right);
     pull = -deviations(right);
-    prox.restore(sums[k], std::move(spectra[k]));
-    prox.pull_back(sums[k], pull, sum_adjoint, result.gradient);
-    point_adjoint.setZero();
+    prox.restore(sum_at(k), spectra_at(k));
+    prox.pull_back(pull, result.gradient, &sum_adjoint);
+    if (k == steps) point_adjoint.setZero();
     deviations(point_adjoint) = sum_adjoint;
   }
   return result;

@@ -259,6 +259,14 @@ def _unrolled(c):
     return core.unrolled_hypergradient, *arguments, dual
 
 
+def _descend(c):
+    def call(theta, gradient, steps):
+        return core.descend_memberships(theta, lambda _: gradient, steps, bool(c.seed % 2))
+
+    theta = c.theta()
+    return call, theta, c.normal(*theta.shape), STEPS
+
+
 def _minimize(c):
     """What the callbacks return comes in as arguments, so that it can be spoilt like any other."""
 
@@ -388,6 +396,8 @@ CALLS = {
         lambda c: (c.problem(), c.problem(), c.theta(), 0.5, 0.1, 0.3, c.point(), 1e-3),
     ),
     "unrolled_hypergradient": _unrolled,
+    **_direct("project_on_simplex", lambda c: [c.W()]),
+    "descend_memberships": _descend,
     "Levels": _levels,
     **_method("Levels.is_exact", lambda c: core.Levels(*c.design().levels_arguments())),
     "scaled_prior": lambda c: _prior(core.scaled_prior, (design := c.design()), design.prior_arguments(0)),

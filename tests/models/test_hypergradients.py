@@ -202,9 +202,30 @@ def test_spectral_ball_prox_names_bad_input(V, radius):
 @given(st.integers(1, 6), st.integers(0, 99))
 def test_simplex_projection_is_the_nearest_point(width, seed):
     rows = 2 * np.random.default_rng(seed).normal(size=(5, width))
-    projected = bilevel.project_on_simplex(rows)
+    projected = core.project_on_simplex(rows)
     assert projected.min() >= 0
     np.testing.assert_allclose(projected.sum(axis=1), 1)
     # No vertex lies at an acute angle.
     residual = rows - projected
     assert np.all(residual.max(axis=1) <= (residual * projected).sum(axis=1) + 1e-12)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(1, 45), st.integers(1, 45), st.integers(1, 11), st.integers(0, 99))
+def test_groups_decomposed_together_agree_with_lapack(n_tasks, n_features, n_groups, seed):
+    """With no step, the result is one prox of each warm start. These have any rank, and repeated values."""
+    rng = np.random.default_rng(seed)
+    side, lam, eps = min(n_tasks, n_features), 1.5, 0.5
+    dual = []
+    for _ in range(n_groups):
+        left, _, right = np.linalg.svd(rng.normal(size=(n_features, n_tasks)), full_matrices=False)
+        values = rng.choice([0, 1, 1 + 1e-12, *10 ** rng.uniform(-3, 2, rng.integers(side + 1))], side)
+        dual.append(left * values @ right if rng.integers(3) else np.eye(n_features, n_tasks, 0) * values[0])
+    theta = rng.dirichlet(np.ones(n_groups), size=n_tasks)
+    rows = np.tile(np.eye(n_features), (n_tasks, 1, 1)), np.zeros((n_tasks, n_features))
+    W = unrolled(problems(rows, rows, PLAIN), theta, 0, dual, lam, eps)[2][:-1, :-1].T
+    expected = np.zeros_like(W)
+    for V, column in zip(dual, theta.T, strict=True):
+        left, values, right = np.linalg.svd(0.99 * eps / lam * V, full_matrices=False)
+        expected -= lam * (left * (values / np.hypot(1, values)) @ right) * column / (1 + eps)
+    np.testing.assert_allclose(W, expected, atol=1e-9)

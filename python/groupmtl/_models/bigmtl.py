@@ -28,6 +28,7 @@ from groupmtl._selection.tuning import Choice, Tuning
 from groupmtl._selection.validation import Validation
 from groupmtl._solvers import bilevel
 from groupmtl._solvers.fit import Fit
+from groupmtl._support.native import core
 from groupmtl._support.parameters import Params, Strength, check_choice, check_count, check_number, is_number
 from groupmtl._support.typing import Floats
 
@@ -206,7 +207,7 @@ class BiGMTL(Sharing):
 def _merged(theta: Floats, cloud: TaskCloud) -> Floats:
     """Adds up the columns of groups that do not differ, and shares out those that nobody is left in."""
     target = cloud.merges(theta.argmax(axis=1), theta.shape[1])
-    return bilevel.project_on_simplex(theta[:, target >= 0] @ indicator(target[target >= 0]))
+    return core.project_on_simplex(theta[:, target >= 0] @ indicator(target[target >= 0]))
 
 
 @public

@@ -14,20 +14,11 @@ from groupmtl._support.typing import Floats
 
 INNER_STEPS = 500  # of the unrolled solver, as on the poster
 _DUAL_MEMORY = 0.7  # the share of its state that survives a change of split
-_INNER_TOL = 1e-4  # of the implicit one: far below the noise of a random split
+INNER_TOL = 1e-3  # of the implicit one: its error in the gradient is a fifth of a random split's noise
 _REACH = 0.1  # likewise, of the last step in the margins, where the rows lie elsewhere
-_STEP = 0.1  # how far a task's memberships move for a gradient of its usual size
-# The smoothed penalty depends on θ², so a membership at zero would get no gradient and never return.
-_FLOOR = 0.05
 
 # Each class's training and validation problem.
 Split = list[tuple[Problem, Problem]]
-
-
-def project_on_simplex(rows: Floats) -> Floats:
-    """The nearest non-negative rows that sum to 1. The threshold is the largest sorted partial mean."""
-    partial = (np.cumsum(-np.sort(-rows, axis=1), axis=1) - 1) / np.arange(1, rows.shape[1] + 1)
-    return np.maximum(rows - partial.max(axis=1, keepdims=True), 0)
 
 
 def pair_up(fold: Fold, setting: Setting, whole: Dataset) -> Split:
@@ -71,7 +62,7 @@ class Implicit:
                 self.eps,
                 self.mu,
                 self.points[i],
-                _INNER_TOL,
+                INNER_TOL,
             )
             total += gradient
         return total
@@ -83,7 +74,7 @@ class Implicit:
 
         def solve(local: Problem, _: Solution | None) -> Solution:
             self.points[i] = core.implicit_hypergradient(
-                local.native, local.native, theta, self.lam, self.eps, self.mu, self.points[i], _INNER_TOL
+                local.native, local.native, theta, self.lam, self.eps, self.mu, self.points[i], INNER_TOL
             )[2]
             return Solution(self.points[i], np.zeros(1), True, 1)
 
@@ -119,26 +110,5 @@ class Unrolled:
 def descend(
     theta: Floats, hypergradient: Implicit | Unrolled, splits: Iterator[Split], steps: int, *, fresh: bool
 ) -> Floats:
-    """The mean of the later iterates.
-
-    Under `fresh` splits each task's step is scaled by its own recent gradients, so that neither the target's
-    units nor a task's size sets its pace. The noise of one fixed split never averages out, and θ would fit
-    it. There a task is held to its first group, which it leaves only for a gradient above the usual size.
-    """
-    direction, power, total = np.zeros_like(theta), np.zeros((len(theta), 1)), np.zeros_like(theta)
-    home = theta == theta.max(axis=1, keepdims=True)
-    for step in range(steps):
-        gradient = hypergradient(next(splits), (1 - _FLOOR) * theta + _FLOOR / theta.shape[1])
-        gradient -= gradient.mean(axis=1, keepdims=True)
-        direction += (gradient - direction) / 2
-        if fresh:
-            power += (np.square(gradient).mean(axis=1, keepdims=True) - power) / min(step + 1, 10)
-        elif step == 0:
-            power += np.square(gradient).mean()
-        # A task that the validation rows say little about should not be moved by its noise.
-        size = np.sqrt(power + 0.01 * power.mean())
-        move = -direction / np.where(size > 0, size, 1.0)
-        theta = project_on_simplex(theta + _STEP * (move if fresh else move.clip(-2, 2) + home))
-        if step >= steps // 2:
-            total += theta
-    return total / total.sum(axis=1, keepdims=True)
+    """The mean of the later iterates. cpp/solvers/memberships.hpp has the step."""
+    return core.descend_memberships(theta, lambda at: hypergradient(next(splits), at), steps, fresh)
