@@ -179,6 +179,44 @@ py::tuple level_profiles(const Doubles& information, const Doubles& doubt, const
   return py::make_tuple(rows_from(quadratics), rows_from(log_determinants));
 }
 
+// The sites of rows whose margins have this posterior, for a caller that keeps none. A site is proposed again
+// until the posterior matches its tilted distribution, which takes a sweep or two where a row has little say.
+py::tuple matched_sites(const std::shared_ptr<Family>& family, const Doubles& targets, const Doubles& weights,
+                        const Doubles& margins, const Doubles& variances) {
+  constexpr Index kRows = 1024, kMostSweeps = 8;
+  constexpr double kSettled = 1e-4;  // a share of the summed precisions
+  require(family != nullptr, "A family is needed.");
+  const Index n = targets.size();
+  const Vector y = finite_vector(targets, n), w = positive_vector(weights, n);
+  const Vector means = finite_vector(margins, n), doubts = finite_vector(variances, n);
+  Vector precisions(n), gaps(n), heights(n);
+  ShapeScore total;
+  without_gil([&] {
+    const auto sites = propagated_sites(family, false);
+    const Dispersion dispersion{1, family->shape()};
+    for (Index first = 0; first < n; first += kRows) {
+      const Index count = std::min(kRows, n - first);
+      const Observed rows{y.segment(first, count), Vector::Zero(count), w.segment(first, count), Vector()};
+      const Vector mean = means.segment(first, count), doubt = doubts.segment(first, count);
+      sites->start(rows, mean, dispersion);
+      ShapeScore score;
+      for (Index sweep = 0; sweep < kMostSweeps; ++sweep) {
+        score = sites->match(rows, mean, doubt, dispersion);
+        const Vector before = sites->precisions;
+        heights.segment(first, count) =
+            sites->constants - before.cwiseProduct((sites->targets - mean).cwiseAbs2()) / 2;
+        sites->advance(1);
+        if ((sites->precisions - before).lpNorm<1>() <= kSettled * before.sum()) break;
+      }
+      precisions.segment(first, count) = sites->precisions;
+      gaps.segment(first, count) = sites->targets - mean;
+      total.gradient += score.gradient;
+      total.information += score.information;
+    }
+  });
+  return py::make_tuple(precisions, gaps, heights, total.gradient, total.information);
+}
+
 }  // namespace
 
 void bind_mixed(py::module_& module) {
@@ -240,6 +278,7 @@ void bind_mixed(py::module_& module) {
              return py::make_tuple(Vector(self.gain() * sites.precisions), sites.targets, sites.constants);
            })
       .def("summaries", summaries);
+  module.def("matched_sites", matched_sites);
   module.def("level_profiles", level_profiles);
 }
 

@@ -257,6 +257,9 @@ class Evidence:
     # The arguments of level_profiles, and the levels' deviances.
     def summaries(self, factor: int, /) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats]: ...
 
+def matched_sites(
+    family: Family, targets: Floats, weights: Floats, margins: Floats, variances: Floats, /
+) -> tuple[Floats, Floats, Floats, float, float]: ...
 def level_profiles(
     information: Floats,
     doubt: Floats,

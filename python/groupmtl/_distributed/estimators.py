@@ -39,10 +39,6 @@ def _check_supported(estimator: Any, held_out_is_lazy: bool) -> None:
             f"family={family!r} cannot be fitted on a Dask DataFrame: its fit starts from each task's "
             "median, which is no sum of the partitions'. Call compute() on the frame, or on a sample of it."
         )
-    if hasattr(estimator, "factors") and (is_classifier(estimator) or family != "gaussian"):
-        raise ValueError(
-            f"{type(estimator).__name__} cannot be fitted on a Dask DataFrame of labels or counts."
-        )
     if held_out_is_lazy and getattr(estimator, "scoring", None) is not None:
         raise ValueError(
             "The rows of a Dask DataFrame stay on the workers, so candidates are compared by their mean "

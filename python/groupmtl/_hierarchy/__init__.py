@@ -18,6 +18,9 @@ structure     what either way of learning hands on
 crossing      the doubt that the levels of crossed factors share
 own_priors    one Gaussian prior for each task, in place of the mixture
 posterior     from a structure and rows to fitted terms
+calibration   linear models that give the posterior's mean of y
+site_rows     a few Gaussian rows that stand for all of a task's labels or counts
+propagation   the passes that match them, where the rows lie elsewhere
 placing       new tasks under a mixture of priors
 updating      new rows under a fitted posterior
 drift         levels that drift in time

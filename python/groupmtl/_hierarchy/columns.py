@@ -254,16 +254,14 @@ class Columns:
         """
         if self._rows.family.has_units:
             return basis, np.full(basis.shape[1], 1 / _WEAK_VARIANCE)
-        columns = self._rows.features @ basis
-        leverages = self._rows.shares * np.square(columns).sum(axis=1)
-        values, vectors = np.linalg.eigh((columns.T * leverages) @ columns)
+        values, vectors = np.linalg.eigh(self._rows.leverage_gram(basis))
         return basis @ vectors, values / _RARE_LEVEL_SD**2
 
     def _stay_flat(self, slopes: Ints, most_rows: float) -> np.ndarray:
         rows, features = self._rows, self._rows.features[:, slopes]
         n_rows = rows.weight.sum()
         if not rows.family.has_units:  # rare events say less
-            events = rows.weight @ rows.target
+            events = rows.n_events
             n_rows = 4 * events * (1 - events / n_rows) if rows.family.has_labels else min(n_rows, 4 * events)
         n_rows = min(n_rows, most_rows)
         is_extreme = (features == features.min(axis=0)) | (features == features.max(axis=0))

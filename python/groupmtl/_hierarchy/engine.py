@@ -89,6 +89,8 @@ class Engine:
         sites = "mode" if at_mode else "propagation"
         if family.has_units:
             sites = "gaussian" if family.is_quadratic else "student"
+        if rows.are_sites:
+            sites, margins = "gaussian", rows.target
         if margins is None:
             margins = (
                 median_polish(rows, features)

@@ -2,11 +2,12 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from groupmtl._data import Dataset, RowData
+from groupmtl._data import Dataset, PartitionedData, RowData
 from groupmtl._data.problem import Setting, Solution
 from groupmtl._families import Student
 from groupmtl._fitted import Damping, Drift, FactorEffects, MixedTasks, Model, Noise, Term, known_terms
@@ -21,6 +22,7 @@ from groupmtl._hierarchy.engine import Engine
 from groupmtl._hierarchy.free_intercepts import with_free_intercepts
 from groupmtl._hierarchy.learning import Choices, learn
 from groupmtl._hierarchy.posterior import Posterior, explain, explain_roughly
+from groupmtl._hierarchy.propagation import Propagation
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import SolveLimits, Structure
 from groupmtl._hierarchy.updating import absorb, gap_change, row_variances
@@ -63,7 +65,10 @@ class Hierarchy:
         coordinates = Coordinates.of(
             data, options.fit_intercept, options.weight_kind, text_levels(schema) >= MANY
         )
-        problems = coordinates.rows(data)
+        passes = []
+        if isinstance(data, PartitionedData):
+            passes = [Propagation.begin(data, coordinates, at) for at in range(data.family.n_problems)]
+        problems = [each.rows for each in passes] or coordinates.rows(data)
         columns = Columns(problems[0], schema, coordinates.space.multiplier, coordinates.target_scale)
         slopes, null_space = columns.slopes, columns.null_space()
         by_task = options.varying
@@ -89,9 +94,13 @@ class Hierarchy:
             return structure, engine
 
         structures, posteriors, drifts = [], [], []
-        for rows in problems:
-            structure, engine = learner(rows, columns, choices)
-            posterior = explain(rows, structure, null_space, limits.tol, engine)
+        for at, rows in enumerate(problems):
+            if passes:
+                from_sites = partial(learner, columns=columns, choices=choices)
+                structure, posterior = passes[at].learn(from_sites, null_space, limits, options.is_classical)
+            else:
+                structure, engine = learner(rows, columns, choices)
+                posterior = explain(rows, structure, null_space, limits.tol, engine)
             choices = replace(choices, standardize=structure.standardize)  # the first class decides for all
             if (feature := schema.time_feature) is not None:
                 pilot = Pilot.learn(
@@ -106,6 +115,10 @@ class Hierarchy:
 
     def on_part(self, data: Dataset, tol: float) -> Self:
         """The posterior from some of the rows, at the variances that were learned from all: one solve."""
+        if isinstance(data, PartitionedData):
+            pairs = enumerate(zip(self.structures, self.posteriors, strict=True))
+            found = [Propagation.on_part(data, self.coordinates, at, *pair, tol) for at, pair in pairs]
+            return replace(self, posteriors=found)
         posteriors = [
             self.drifts[at].on_part(_series(rows, data), whole, tol)
             if self.drifts

@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 
 from groupmtl._families import Family
 from groupmtl._fitted import Deviations, Parent, Paths, Population, TaskPrior
+from groupmtl._hierarchy.calibration import calibrate
 from groupmtl._hierarchy.crossing import crossed_loadings
 from groupmtl._hierarchy.engine import Engine
 from groupmtl._hierarchy.inference import Inference, InOneEngine, InParts
@@ -17,7 +18,6 @@ from groupmtl._hierarchy.task_scales import clipped_mean
 from groupmtl._support.numerics import lower_roots, triangular_root
 from groupmtl._support.typing import Floats, Ints
 
-_MOST_LEVERAGE = 0.99  # a row that alone fixes its margin would leave an endless variance
 _LEAST_REST = 1e-12  # of a variance that other sources explain wholly, so that its root has an inverse
 
 
@@ -46,12 +46,17 @@ def explain(
     margins = None if engine is None or rows.family.is_quadratic else engine.native.margins()
     # The rivals come first, so that no two sets of covariances exist at once.
     rivals = [
-        (weight, _means(_explain_by(rows, each, null_space, tol, None, margins, False)))
+        (weight, means_of(_explain_by(rows, each, null_space, tol, None, margins, False)))
         for weight, each in structure.rivals
     ]
     richest = _explain_by(rows, structure, null_space, tol, engine, None, True)
     richest = replace(richest, gains=_gains(richest.factors[0], len(richest.population.mean)))
-    averages = [(1 - sum(weight for weight, _ in rivals)) * each for each in _means(richest)]
+    return averaged(richest, rivals)
+
+
+def averaged(richest: Posterior, rivals: list[tuple[float, list[Floats]]]) -> Posterior:
+    """`rivals` has each one's weight and `means_of`."""
+    averages = [(1 - sum(weight for weight, _ in rivals)) * each for each in means_of(richest)]
     for weight, means in rivals:
         for average, mean in zip(averages, means, strict=True):
             average[..., : mean.shape[-1]] += weight * mean
@@ -63,7 +68,7 @@ def explain(
     )
 
 
-def _means(posterior: Posterior) -> list[Floats]:
+def means_of(posterior: Posterior) -> list[Floats]:
     corrections = [] if posterior.corrections is None else [posterior.corrections]
     return [posterior.population.mean, *(each.means for each in posterior.factors), *corrections]
 
@@ -122,8 +127,9 @@ def _explain_by(
     )
     corrections = None
     if not rows.family.has_units:
-        ((_, engine),) = found.engines()
         factors = with_unseen_shares(factors, rows.family, population.n_crossed)
+    if not (rows.family.has_units or rows.are_sites):
+        ((_, engine),) = found.engines()
         margins = rows.offset + engine.native.margins() + found.prior_margins(rows)
         slopes, varying = mean[columns] + factors[0].means, rows.features[:, columns]
         corrections = calibrate(rows, varying, slopes, margins, engine.native.variances(), engine)
@@ -259,40 +265,3 @@ def _unseen_share(deviations: Deviations, family: Family, n_crossed: int) -> flo
     doubt = np.hstack([deviations.roots[present, 0], deviations.loadings[present, 0, :n_crossed]])
     own = deviations.means[present, 0] + np.square(doubt).sum(axis=1) / 2
     return float(np.clip(2 * (logsumexp(own) - np.log(len(own))) / variance, 0.0, 1.0))
-
-
-def calibrate(
-    rows: Rows,
-    features: Floats,
-    coefficients: Floats,
-    margins: Floats,
-    variances: Floats,
-    engine: Engine | None = None,
-) -> Floats:
-    """What to add to each task's `coefficients` on `features` (the intercept first), so that its linear model
-    gives about the mean of y over the posterior, and not the mean of y at the posterior's centre.
-
-    Doubt flattens a probability's slopes. A new row is less certain than a fitted one, so where the `engine`
-    has the rows' sites, each row's own is left out for that. The intercept then makes the task's mean over
-    its own rows right.
-    """
-    family, task = rows.family, rows.codes[0]
-
-    def average(values: Floats, weights: Floats) -> Floats:
-        return rows.totals(weights * values) / np.maximum(rows.totals(weights), 1e-300)
-
-    corrections, averaged = np.zeros_like(coefficients), family.averaged(margins, variances)
-    if family.has_labels and features.shape[1] > 1:
-        at, doubt = margins, variances
-        if engine is not None:
-            precisions, targets, _ = engine.native.sites()
-            leverages = np.minimum(variances * precisions / np.maximum(rows.weight, 1.0), _MOST_LEVERAGE)
-            at = margins - leverages / (1 - leverages) * (targets - engine.native.margins())
-            doubt = variances / (1 - leverages)
-        flattening = family.averaged(at + 0.5, doubt) - family.averaged(at - 0.5, doubt) - 1
-        corrections[:, 1:] = average(flattening, rows.weight)[:, None] * coefficients[:, 1:]
-        margins = margins + np.einsum("ij,ij->i", features, corrections[task])
-    middle = (margins + averaged) / 2
-    steepness = np.abs(family.mean(middle + 0.5) - family.mean(middle - 0.5))
-    corrections[:, 0] = average(averaged - margins, rows.weight * steepness) * features[:, 0].any()
-    return corrections

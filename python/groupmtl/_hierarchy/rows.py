@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +26,8 @@ class Rows:
     sizes: tuple[int, ...]  # the factors' numbers of levels
     family: Family
     noise_is_given: bool = False  # as 1, by the precisions
+
+    are_sites: ClassVar[bool] = False  # see site_rows.py
 
     @classmethod
     def of_tasks(cls, features: Floats, target: Floats, task: Ints, n_tasks: int, family: Family) -> Self:
@@ -63,11 +65,21 @@ class Rows:
         """Each row's share of the information."""
         return self.weight * self.precision / self.information
 
+    @property
+    def n_events(self) -> float:
+        """Of labels or counts."""
+        return float(self.weight @ self.target)
+
+    def leverage_gram(self, basis: Floats) -> Floats:
+        """Of the columns in an orthonormal basis, with the rows weighed by their leverage."""
+        columns = self.features @ basis
+        return (columns.T * (self.shares * np.square(columns).sum(axis=1))) @ columns
+
     def cannot_vary(self, factor: int) -> bool:
         """Whether nothing could show the factor's variance. One level's deviation passes for the population's
         effect, and that of a level with one label only rescales the odds."""
         return self.sizes[factor] == 1 or (
-            self.family.has_labels and self.totals(self.weight, factor).max() <= 1
+            self.family.has_labels and self.totals(self.weight, factor).max() <= 1 + 1e-9
         )
 
     def within_tasks(self, values: Floats) -> Floats:

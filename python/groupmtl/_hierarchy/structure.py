@@ -13,6 +13,10 @@ from groupmtl._hierarchy.median_polish import median_polish
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.typing import Floats, Ints
 
+# A shape's least value, start and largest value. Past 60 degrees of freedom Student's t is normal, but would
+# still follow a mildly wild row. A negative binomial's theta may grow until it is Poisson's for any count.
+_STUDENT_SHAPES, COUNT_SHAPES = (0.1, 8.0, 60.0), (1e-3, 3.0, 1e7)
+
 
 @dataclass
 class SolveLimits:
@@ -55,9 +59,6 @@ class Likelihood:
     # Sums of squares within tasks keep about this share of their digits, and the target itself the square
     # root of the second.
     _LEAST_NOISE_WITHIN, _LEAST_NOISE = 1e-13, 1e-24
-    # Past 60 degrees of freedom Student's t is normal, but would still follow a mildly wild row. A negative
-    # binomial's theta may grow until it is Poisson's for any count.
-    _STUDENT_SHAPES, _COUNT_SHAPES = (0.1, 8.0, 60.0), (1e-3, 3.0, 1e7)
 
     def __init__(self, rows: Rows, is_redundant: bool = False) -> None:
         """With redundant shared columns, rounding errors grow as the inverse of the noise."""
@@ -82,7 +83,8 @@ class Likelihood:
                 unit * np.array([least, 0.7, 1e6])
             )
         if rows.family.shape:
-            shapes = self._STUDENT_SHAPES if rows.family.has_units else self._COUNT_SHAPES
+            shapes = _STUDENT_SHAPES if rows.family.has_units else COUNT_SHAPES
+            shapes = (rows.family.shape,) * 3 if rows.are_sites else shapes
             self.lower[SHAPE], self.start[SHAPE], self.upper[SHAPE] = np.log(shapes)
 
 

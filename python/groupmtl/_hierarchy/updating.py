@@ -12,10 +12,11 @@ import numpy as np
 
 from groupmtl._families import Gaussian
 from groupmtl._fitted import Deviations, Parent, Population
+from groupmtl._hierarchy.calibration import calibrate
 from groupmtl._hierarchy.engine import Engine, given_prior, plan_levels
 from groupmtl._hierarchy.own_priors import OwnPriors
 from groupmtl._hierarchy.placing import TOLERANCE, Component, view
-from groupmtl._hierarchy.posterior import Posterior, calibrate, read_deviations, with_crossed_sources
+from groupmtl._hierarchy.posterior import Posterior, read_deviations, with_crossed_sources
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._support.typing import Floats, Ints
 

@@ -23,7 +23,7 @@ WORTHWHILE = 2.0
 ROUGH = 0.3
 
 _LEVEL_SPREAD = 4.0  # a factor of 50 on a variance is one standard deviation
-_SHAPE_SPREAD = 2.0
+SHAPE_SPREAD = 2.0
 _DEVIATION_SPREADS = np.geomspace(0.1, 3.0, 50)
 _REACH = 25.0  # of a log variance below its anchor, which only exact fits meet
 # On a link's scale an sd of 10 already makes every row certain, and quadrature fails beyond it.
@@ -270,7 +270,7 @@ class Variances:
     def _prior_covariance(self) -> Floats:
         covariance = np.diag(self._spreads[self._kinds] ** 2)
         covariance += _LEVEL_SPREAD**2 * (self._kinds == self._kinds[:, None])
-        covariance[SHAPE, SHAPE] = _SHAPE_SPREAD**2
+        covariance[SHAPE, SHAPE] = SHAPE_SPREAD**2
         return covariance
 
     def _fisher_information(self) -> Floats:
@@ -280,6 +280,6 @@ class Variances:
         at = np.concatenate([self._shared[learned], *self.of_column])
         squares = np.concatenate([np.square(shares[learned]), *self.solved.determined_squares])
         fisher = np.bincount(at, squares, self._size) / 2
-        if self.solved.information.size:
+        if self.solved.information.size and not self.engine.rows.are_sites:
             fisher[:2] = np.maximum(np.diag(self.solved.information)[:2], 0)
         return fisher

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from groupmtl._data import Dataset, RowData
+from groupmtl._data import Dataset, PartitionedData, RowData
 from groupmtl._data.spectra import same_rows, shares_many_features
 from groupmtl._hierarchy.learning import SAMPLE_TASKS
 from groupmtl._support.capabilities import CAPABILITIES
@@ -48,6 +48,8 @@ class Sizes:
                 row_cost = matrix.nnz / matrix.shape[0] + 1
             elif data.wide and not needs_rows:
                 decompositions = len(same_rows(data)) * len(matrix) * side * min(len(matrix), side)
+        elif isinstance(data, PartitionedData):
+            n_rows = data.n_rows
         one_pass = n_rows * row_cost if needs_rows else min(n_rows * row_cost, n_tasks * side**2)
         task_rows = (n_rows if isinstance(data, RowData) else float(data.task_rows.sum())) / n_tasks
         spectral, is_in_row_space = one_pass + n_tasks * side * min(n_tasks, side), shares_many_features(data)
@@ -56,6 +58,8 @@ class Sizes:
         # The prior is learned from a sample of the tasks, in some tens of steps. The rest take a few steps.
         share = min(1, SAMPLE_TASKS / n_tasks + 0.05)
         own = side - n_shared_curves
+        # Rows that lie elsewhere reach the hierarchical model as a few sums.
+        n_site_rows = n_rows if needs_rows and isinstance(data, RowData) else 0
         return cls(
             n_tasks,
             data.n_features,
@@ -67,7 +71,7 @@ class Sizes:
             is_in_row_space,
             one_pass=n_problems * one_pass,
             spectral=n_problems * spectral,
-            hierarchical=n_problems * share * own**2 * (n_tasks * own + (n_rows if needs_rows else 0)),
+            hierarchical=n_problems * share * own**2 * (n_tasks * own + n_site_rows),
             decompositions=decompositions,
         )
 

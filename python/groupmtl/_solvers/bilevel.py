@@ -53,7 +53,8 @@ class Implicit:
         total = np.zeros_like(theta)
         for i, (train, validation) in enumerate(split):
             if isinstance(train, ExpandedProblem):
-                train, validation = self._near_solution(i, train, validation, theta)
+                train = self._near_solution(i, train, theta)
+            validation = validation.near(self.points[i])
             _, gradient, self.points[i] = core.implicit_hypergradient(
                 train.native,
                 validation.native,
@@ -67,9 +68,7 @@ class Implicit:
             total += gradient
         return total
 
-    def _near_solution(
-        self, i: int, train: ExpandedProblem, validation: Problem, theta: Floats
-    ) -> list[Problem]:
+    def _near_solution(self, i: int, train: ExpandedProblem, theta: Floats) -> Problem:
         """A hypergradient needs both losses only to second order, at the solution of the lower level."""
 
         def solve(local: Problem, _: Solution | None) -> Solution:
@@ -80,7 +79,7 @@ class Implicit:
 
         train.move_to(self.points[i])
         train.minimised(solve, None, _REACH)
-        return [each.near(self.points[i]) for each in (train, validation)]
+        return train.near(self.points[i])
 
 
 @dataclass

@@ -7,13 +7,14 @@ from typing import Self
 import numpy as np
 
 from groupmtl._fitted import Paths
+from groupmtl._hierarchy.calibration import calibrate
 from groupmtl._hierarchy.columns import Columns
 from groupmtl._hierarchy.drift.pilot import Pilot
 from groupmtl._hierarchy.drift.series import Series, mean_margins, narrowed, paths_of
 from groupmtl._hierarchy.drift.working import Moments, Working
 from groupmtl._hierarchy.engine import Engine
 from groupmtl._hierarchy.learning import Choices
-from groupmtl._hierarchy.posterior import Posterior, calibrate, explain, with_unseen_shares
+from groupmtl._hierarchy.posterior import Posterior, explain, with_unseen_shares
 from groupmtl._hierarchy.rows import Rows
 from groupmtl._hierarchy.structure import Structure
 from groupmtl._hierarchy.updating import row_variances
