@@ -14,16 +14,40 @@ namespace {
 using FactorList = std::vector<std::array<Matrix, 4>>;
 using WeightList = std::vector<std::pair<Matrix, Matrix>>;
 
-py::tuple solve_penalized(const Problem& problem, Penalty&& penalty, const Array<double>& start, double tol,
-                          Index max_iter) {
+py::tuple descend(const Problem& problem, Objective& objective, const Array<double>& start, double tol,
+                  Index max_iter) {
   Vector x = point_of(problem, start).reshaped();
   const Descent descent = without_gil([&] {
     const Problem::Rough rough(problem);
-    PenalizedObjective objective(problem, penalty);
     return minimize(objective, x, {tol, max_iter});
   });
   return solved(as_point(problem, x), descent);
 }
+
+py::tuple solve_penalized(const Problem& problem, Penalty&& penalty, const Array<double>& start, double tol,
+                          Index max_iter) {
+  PenalizedObjective objective(problem, penalty);
+  return descend(problem, objective, start, tol, max_iter);
+}
+
+// Solves at one gamma after another, which share the preconditioner and its schedule of renewals. Sharing
+// L-BFGS's pairs too saves no steps, and extrapolating the solutions costs some, as the path has kinks.
+class SelfExpressionPath {
+ public:
+  SelfExpressionPath(const Problem& problem, double lam, double beta)
+      : problem_(problem), lam_(lam), beta_(beta), penalty_(lam, 0, beta), objective_(problem, penalty_) {}
+
+  py::tuple solve(const Array<double>& start, double gamma, double tol, Index max_iter) {
+    penalty_ = SelfExpressionPenalty(lam_, gamma, beta_);
+    return descend(problem_, objective_, start, tol, max_iter);
+  }
+
+ private:
+  const Problem& problem_;
+  double lam_, beta_;
+  SelfExpressionPenalty penalty_;
+  PenalizedObjective objective_;
+};
 
 // (solved, gap, steps)
 py::tuple solve_with_prox(const Problem& problem, Envelope&& penalty, const Array<double>& start, double tol,
@@ -68,6 +92,9 @@ void check_layer(Index features, Index tasks, const Matrix& Z, const Matrix& L) 
 }
 
 void bind_smooth(py::module_& module) {
+  py::class_<SelfExpressionPath>(module, "SelfExpressionPath", py::module_local())
+      .def(py::init<const Problem&, double, double>(), py::keep_alive<1, 2>())
+      .def("solve", &SelfExpressionPath::solve);
   module.def("solve_ridge", [](const Problem& problem, const Array<double>& start, double strength,
                                double tol, Index max_iter) {
     return solve_penalized(problem, RidgePenalty(strength), start, tol, max_iter);

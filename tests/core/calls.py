@@ -362,6 +362,12 @@ CALLS = {
     **_method("Problem.hessian_diagonals", Case.problem, lambda c: [c.point()]),
     **_method("Problem.task_hessians", Case.problem, lambda c: [c.point()]),
     **_direct("solve_ridge", lambda c: (c.problem(), c.point(), 0.5, 1e-6, STEPS)),
+    **_direct("SelfExpressionPath", lambda c: (c.problem(), 1.0, 0.1)),
+    **_method(
+        "SelfExpressionPath.solve",
+        lambda c: core.SelfExpressionPath(c.problem(), 1.0, 0.1),
+        lambda c: (c.point(), 0.5, 1e-6, STEPS),
+    ),
     **_direct("solve_self_expression", lambda c: (c.problem(), c.point(), 1.0, 0.5, 0.1, 1e-6, STEPS)),
     **_direct(
         "solve_trace_norm", lambda c: (c.problem(), c.point(), c.theta(), 0.5, 0.1, 1e-3, STEPS, c.weighted)

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from groupmtl import HTEMTLClassifier, HTEMTLRegressor, IndependentClassifier
-from groupmtl.datasets import make_htemtl_classification
+from groupmtl.datasets import make_bigmtl_regression, make_htemtl_classification
 from oracles import PLAIN, expression_cost, finite_differences, fit, loss, low_rank_tasks
 
 STRENGTHS = {"lam": 0.5, "gamma": 0.1, "beta": 0.05, "phi": 3.0}
@@ -188,3 +188,17 @@ def test_only_dense_layers_have_a_size_limit():
     model = fit(make(), data)
     with pytest.raises(ValueError, match="10,001 × 10,001"):
         model.layers()
+
+
+@pytest.mark.parametrize("lam", [0.01, 1.0])
+def test_a_path_scores_as_fits_from_scratch_do(lam):
+    """The path shares one preconditioner. So small a gamma leaves one basin."""
+    data, gammas = make_bigmtl_regression(n_train=40, random_state=0), lam * np.geomspace(0.01, 0.1, 6)
+    is_held = np.arange(len(data.y)) % 4 == 0
+    model = HTEMTLRegressor(lam=lam, beta=0.01, fit_intercept=False, share_mean=False, standardize=False)
+    X, y, task = data.X[~is_held], data.y[~is_held], data.task[~is_held]
+    held = {"X_val": data.X[is_held], "y_val": data.y[is_held], "task_val": data.task[is_held]}
+    scores = model.set_params(gamma=gammas).fit(X, y, task=task, **held).cv_results_["mean_test_score"]
+    for gamma, score in zip(gammas, scores, strict=True):
+        errors = model.set_params(gamma=gamma).fit(X, y, task=task).predict(data.X, task=data.task) - data.y
+        assert -score == pytest.approx(np.square(errors[is_held]).mean(), rel=0.01)

@@ -12,6 +12,8 @@ Entries that the setting switches off stay at zero. cpp/data/problem.hpp has the
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -87,6 +89,11 @@ class Problem:
     @property
     def n_features(self) -> int:
         return len(self.space.center)
+
+    @cached_property
+    def kept(self) -> dict[Any, Any]:
+        """What a solver leaves for the next strength of a path."""
+        return {}
 
     def zeros(self) -> Floats:
         return np.zeros((self.n_tasks + 1, self.n_features + 1))

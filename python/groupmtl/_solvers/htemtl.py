@@ -17,6 +17,8 @@ from groupmtl._support.typing import Floats
 START_TOL = 1e-2
 # A block need not be solved to the end, since the next sweep comes back to it.
 _BLOCK_STEPS = 50
+# By this factor the penalty's curvatures may change from one strength to the next, under one preconditioner.
+_MOST_CHANGE = 4.0
 _NO_L = np.empty((0, 0))
 
 
@@ -60,6 +62,17 @@ def _factor_state(
     return state
 
 
+def _path_to(problem: Problem, lam: float, gamma: float, beta: float) -> core.SelfExpressionPath:
+    """The last solve's, if its preconditioner still serves. The penalty's curvatures lie between beta and
+    beta + lam, and change no faster than gamma²."""
+    path, last = problem.kept.pop((lam, beta), (None, gamma))
+    is_near = max(gamma / last, last / gamma) <= _MOST_CHANGE**0.5 or beta + lam <= _MOST_CHANGE * beta
+    if path is None or not is_near:
+        path = core.SelfExpressionPath(problem.native, lam, beta)
+    problem.kept[lam, beta] = path, gamma
+    return path
+
+
 def solve_spectral(
     problem: Problem, objective: Objective, start: Solution | None, tol: float, max_iter: int, final: bool
 ) -> Solution:
@@ -69,8 +82,10 @@ def solve_spectral(
     if lam == 0 or gamma == 0:
         # What is left is a ridge, for which more digits cost one more Newton step.
         solved = core.solve_ridge(problem.native, point, objective.beta, tol**2, max_iter)
-    else:
+    elif final:
         solved = core.solve_self_expression(problem.native, point, lam, gamma, objective.beta, tol, max_iter)
+    else:
+        solved = _path_to(problem, lam, gamma, objective.beta).solve(point, gamma, tol, max_iter)
     return Solution.of(solved, **_factor_state(solved[0], objective, [], final))
 
 
