@@ -82,6 +82,15 @@ def test_a_copy_is_in_single_precision_where_that_is_exact(layout, is_shuffled):
     assert np.array_equal(rows if place is None else rows[place], X - features.origin)
 
 
+def test_very_many_shuffled_rows_stay_in_place(monkeypatch):
+    X, y, task = table(40_000, 100)
+    task, model = np.random.default_rng(0).permutation(task), g.HTEMTLClassifier(**FIXED)
+    expected = clone(model).fit(X, y, task=task).coef_
+    monkeypatch.setattr("groupmtl._data.features._MOST_REORDERED", X.nbytes / 2)
+    assert peak_of(lambda: model.fit(X, y, task=task)) < X.nbytes / 2
+    assert_allclose(model.coef_, expected, atol=1e-10)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("model", [*MODELS, g.JointLassoClassifier(lam=0.01)], ids=repr)
 def test_results_are_those_in_double_precision(model, layout):
@@ -91,3 +100,10 @@ def test_results_are_those_in_double_precision(model, layout):
     assert_allclose(single.coef_, double.coef_, atol=1e-8)
     respond = "decision_function" if is_classifier(model) else "predict"
     assert_allclose(*(getattr(each, respond)(X, task=task) for each in (single, double)), atol=1e-8)
+
+
+@pytest.mark.parametrize("model", MODELS[:3], ids=repr)
+def test_so_are_those_of_data_large_enough_for_rough_passes(model):
+    X, y, task = table(4000, 20, 400)
+    single, double = (clone(model).fit(each, y, task=task) for each in (X, X.astype(float)))
+    assert_allclose(single.coef_, double.coef_, atol=1e-10)

@@ -23,6 +23,9 @@ _FEW_ZEROS = 0.1
 _NEAR_ZERO, _NEAR_ZERO_IN_SINGLE = 3, 30
 _SINGLE = float(np.finfo(np.float32).eps)
 _BLOCK_CELLS = 1 << 16
+# Shuffled rows make a fit half as long again. Whoever has this many bytes of float32 would rather wait than
+# hold a copy.
+_MOST_REORDERED = 1.5e9
 # Single precision pays once the rows outgrow a core's own cache, and a row fills a few vectors. Its copy may
 # take 512 MB.
 _FEWEST_ROUGH, _MOST_ROUGH, _SHORTEST_ROUGH_ROW = 2**16, 2**27, 16
@@ -94,7 +97,8 @@ class Features:
         """Rows that a solver can pass over at full speed, and the place of each original row among them."""
         matrix, order = self.matrix, self._by_task
         usable = isinstance(matrix, np.ndarray) and matrix.dtype in _READABLE[:2] and matrix.flags.aligned
-        if usable and matrix.strides[1] == matrix.itemsize and order is None and not self.origin.any():
+        usable = usable and matrix.strides[1] == matrix.itemsize and not self.origin.any()
+        if usable and (order is None or (matrix.dtype == np.float32 and matrix.nbytes > _MOST_REORDERED)):
             return matrix, None
         if order is None:
             return self._gathered(np.arange(len(matrix))), None
