@@ -25,7 +25,7 @@ RowTerm::RowTerm(std::unique_ptr<RowLayout> layout, std::vector<Index> starts,
       starts_(std::move(starts)),
       responses_(responses) {
   const double row_cost = layout_->row_cost() + 1;
-  batch_rows_ = std::clamp<Index>(static_cast<Index>(kBatchValues / row_cost) / 4 * 4, 8, kBatchRows);
+  batch_rows_ = std::clamp<Index>(static_cast<Index>((getenv("BV") ? atof(getenv("BV")) : kBatchValues) / row_cost) / 4 * 4, 8, kBatchRows);
   // A block must outweigh the column that it writes, which matters for sparse rows.
   const auto block_rows = static_cast<Index>(1 + std::max(kBlockValues, 64.0 * n_features) / row_cost);
   for (Index t = 0; t < n_tasks; ++t) {

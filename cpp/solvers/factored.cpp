@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "penalties/self_expression.hpp"
 #include "solvers/layered.hpp"
@@ -45,19 +44,6 @@ struct FactoredObjective {
   LayeredObjective layered;
 };
 
-// The input a that minimises beta/2 a^2 + lam/2 (a - sigma)^2 + gamma sigma / a: the one positive root of a
-// cubic, which Newton's method reaches from above.
-double cheapest_input(double sigma, double lam, double gamma, double beta) {
-  const double stiffness = beta + lam;
-  if (stiffness == 0) return sigma;
-  double a = lam * sigma / stiffness + std::cbrt(gamma * sigma / stiffness);
-  for (int i = 0; i < 8 && a > 0; ++i) {
-    a -=
-        (a * a * (stiffness * a - lam * sigma) - gamma * sigma) / (a * (3 * stiffness * a - 2 * lam * sigma));
-  }
-  return std::clamp(a, 1e-2 * sigma, 1e2 * sigma);
-}
-
 // Balances the factors, which makes the objective the paper's, with its nuclear norms, and drops the weakest
 // columns if that lowers it from `value`. Returns the new value, and writes the point that holds W_m.
 double prune(const Problem& problem, const LayerStrengths& strengths, double value, FactoredModel& model,
@@ -78,35 +64,6 @@ double prune(const Problem& problem, const LayerStrengths& strengths, double val
 }
 
 }  // namespace
-
-FactoredModel start_factored(const Matrix& point, const LayerStrengths& strengths, bool hidden_tasks) {
-  const SelfExpression svd(deviations(point), 1, 0);
-  const Index layers = strengths.lams.size() - 1;
-  FactoredModel model{point, std::vector<Factors>(layers)};
-  // Factors along the singular vectors would stay there, by symmetry, and miss what L can add.
-  std::minstd_rand random(1);
-  const auto shaken = [&](const Matrix& basis, const Vector& gains) {
-    const double size = 0.3 / std::sqrt(basis.rows());
-    Matrix factor = basis;
-    for (double& entry : factor.reshaped()) entry += size * (2.0 * random() / random.max() - 1);
-    return Matrix(factor * gains.cwiseSqrt().asDiagonal());
-  };
-  Vector output = svd.values;
-  for (Index k = layers - 1; k >= 0; --k) {
-    const Vector input = output.unaryExpr([&](double sigma) {
-      return cheapest_input(sigma, strengths.lams[k], strengths.gammas[k], k == 0 ? strengths.beta : 0);
-    });
-    const Vector gains = output.cwiseQuotient(input) / (hidden_tasks ? 2 : 1);
-    Factors& factors = model.inner[k];
-    factors.A = shaken(svd.right, gains);
-    factors.B = shaken(svd.right, gains);
-    factors.C = hidden_tasks ? shaken(svd.left, gains) : Matrix(svd.left.rows(), 0);
-    factors.D = hidden_tasks ? shaken(svd.left, gains) : Matrix(svd.left.rows(), 0);
-    output = input;
-  }
-  multiply(deviations(model.point), Matrix(svd.left * output.asDiagonal()), transposed(svd.right));
-  return model;
-}
 
 Descent solve_factored(const Problem& problem, const LayerStrengths& strengths, FactoredModel& model,
                        Matrix& last_point, const Stopping& stopping) {

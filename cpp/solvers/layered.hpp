@@ -6,6 +6,7 @@
 // and then each inner layer's own.
 #pragma once
 
+#include "penalties/aligned_layers.hpp"
 #include "penalties/hte_layer.hpp"
 #include "solvers/penalized.hpp"
 
@@ -47,14 +48,9 @@ struct FactoredModel {
   std::vector<Factors> inner;
 };
 
-struct LayerStrengths {
-  Vector lams, gammas;
-  double beta;
-};
-
-// Layers that reproduce the deviations of `point`, each singular value passing through the gain that is
-// cheapest for it. Zero factors are a saddle, so every direction starts alive.
-FactoredModel start_factored(const Matrix& point, const LayerStrengths& strengths, bool hidden_tasks);
+// Layers near a minimum, reached from those that reproduce the deviations of `point`.
+FactoredModel start_factored(const Problem& problem, const Matrix& point, const LayerStrengths& strengths,
+                             bool hidden_tasks, const Stopping& stopping);
 
 // Improves `model` in place, and writes the point that holds W_m.
 Descent solve_factored(const Problem& problem, const LayerStrengths& strengths, FactoredModel& model,

@@ -102,7 +102,7 @@ def solve_factored(
             _single_task_start(problem, objective, max_iter) if start is None else problem.admit(start.point)
         )
         first, inner = core.start_factored(
-            problem.native, point, *objective.strengths, objective.hidden_tasks
+            problem.native, point, *objective.strengths, objective.hidden_tasks, tol, max_iter
         )
     solved, (first, inner) = core.solve_factored(
         problem.native, first, inner, *objective.strengths, tol, max_iter
