@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "data/row_term.hpp"
+#include "support/linalg.hpp"
 
 namespace groupmtl {
 
@@ -11,7 +12,7 @@ Problem::Problem(std::shared_ptr<const DataTerm> data, ModelSpace model_space)
     : n_features(data->n_features),
       n_tasks(data->n_tasks),
       space(std::move(model_space)),
-      data_(std::move(data)) {
+      data_(std::move(data)), is_centred_(!space.center.isZero(0)) {
   const Index p = n_features + 1;
   require(space.center.size() == n_features && space.multiplier.size() == p && space.shared.size() == p &&
               space.shared_ridge.size() == p && space.task_weight.size() == n_tasks &&
@@ -19,33 +20,29 @@ Problem::Problem(std::shared_ptr<const DataTerm> data, ModelSpace model_space)
           "The model space does not match the data's numbers of features and tasks.");
 }
 
-void Problem::to_raw(VectorSlot v) const {
-  v.array() *= space.multiplier.array();
-  v[n_features] -= space.center.dot(v.head(n_features));
+void Problem::to_raw(const double* v, const double* added, double* raw) const {
+  loops->combine_scaled(n_features + 1, 1, v, added ? 1 : 0, added ? added : v, space.multiplier.data(), raw);
+  if (is_centred_) raw[n_features] -= loops->dot(n_features, space.center.data(), raw);
 }
 
-void Problem::from_raw(VectorSlot gradient) const {
-  gradient.head(n_features) -= gradient[n_features] * space.center;
-  gradient.array() *= space.multiplier.array();
+void Problem::from_raw(const double* raw, double scale, double* out) const {
+  const double total = scale * raw[n_features];
+  loops->combine_scaled(n_features, scale, raw, -total, space.center.data(), space.multiplier.data(), out);
+  out[n_features] = space.multiplier[n_features] * total;
 }
 
 void Problem::expand(MatrixView point) const {
   raw_.resize(n_features + 1, n_tasks);
-  parallel_for(n_tasks, 10.0 * raw_.size(), [&](Index t) {
-    raw_.col(t) = point.col(t) + space.shared.cwiseProduct(point.col(n_tasks));
-    to_raw(raw_.col(t));
-  });
+  const Vector common = space.shared.cwiseProduct(point.col(n_tasks));
+  parallel_for(n_tasks, 6.0 * raw_.size(), [&](Index t) { to_raw(point.col(t).data(), common.data(), &raw_(0, t)); });
 }
 
 double Problem::contract(MatrixView point, MatrixSlot out) const {
-  parallel_for(n_tasks, 10.0 * raw_.size(), [&](Index t) {
-    out.col(t) = space.task_weight[t] * raw_out_.col(t);
-    from_raw(out.col(t));
-  });
+  parallel_for(n_tasks, 6.0 * raw_.size(), [&](Index t) { from_raw(&raw_out_(0, t), space.task_weight[t], &out(0, t)); });
   auto common = out.col(n_tasks);
   common.setZero();
   if (!space.shared.isZero(0)) {
-    for (Index t = 0; t < n_tasks; ++t) common += out.col(t);
+    add_product(common, out.leftCols(n_tasks), Vector::Ones(n_tasks).eval());
     common.array() *= space.shared.array();
   }
   common += space.shared_ridge.cwiseProduct(point.col(n_tasks));
@@ -89,14 +86,11 @@ void Problem::task_hessian(const Vector& curvature, Index task, MatrixSlot out) 
   // M'HM: the adjoint map on the rows and on the columns, in one sweep.
   data_->hessian(curvature, task, out);
   const double weight = space.task_weight[task];
+  double* last = &out(0, n_features);
   for (Index j = 0; j <= n_features; ++j) {
     double* column = &out(0, j);
-    const double* last = &out(0, n_features);
-    const double shift = j < n_features ? space.center[j] : 0, scale = weight * space.multiplier[j];
-    const double corner = column[n_features] - shift * last[n_features];
-    for (Index i = 0; i < n_features; ++i)
-      column[i] = scale * space.multiplier[i] * (column[i] - shift * last[i] - corner * space.center[i]);
-    column[n_features] = scale * space.multiplier[n_features] * corner;
+    if (is_centred_ && j < n_features) loops->combine(n_features + 1, 1, column, -space.center[j], last, column);
+    from_raw(column, weight * space.multiplier[j], column);
   }
 }
 
@@ -104,11 +98,14 @@ void Problem::task_moments(const Vector& curvature, Matrix& spread, Matrix& lean
   passes_->moments(curvature, spread, lean);
   parallel_for(n_tasks, 10.0 * spread.size(), [&](Index t) {
     const double total = lean(n_features, t), weight = space.task_weight[t];
-    if (total > 0) lean.col(t) *= 1 / std::sqrt(total);
-    spread.col(t) = weight * (spread.col(t) - lean.col(t).cwiseAbs2()).cwiseMax(0.0);
-    spread.col(t).array() *= space.multiplier.array().square();
-    lean.col(t) *= std::sqrt(weight);
-    from_raw(lean.col(t));
+    const double scale = total > 0 ? 1 / std::sqrt(total) : 1;
+    double *squares = &spread(0, t), *sums = &lean(0, t);
+    const double* multiplier = space.multiplier.data();
+    for (Index j = 0, p = n_features + 1; j < p; ++j) {
+      const double mean = scale * sums[j];
+      squares[j] = weight * std::max(squares[j] - mean * mean, 0.0) * (multiplier[j] * multiplier[j]);
+    }
+    from_raw(sums, scale * std::sqrt(weight), sums);
   });
 }
 

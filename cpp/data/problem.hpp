@@ -66,9 +66,10 @@ class Problem {
   // task's mean row. Both are (d + 1) x T.
   void task_moments(const Vector& curvature, Matrix& spread, Matrix& lean) const;
 
-  // The map from v to raw coefficients, and its adjoint, in place.
-  void to_raw(VectorSlot v) const;
-  void from_raw(VectorSlot gradient) const;
+  // raw = the map of v + added from model space, and out = scale times the adjoint map of `raw`. All have d + 1
+  // entries, `added` may be null, and an output may be an input.
+  void to_raw(const double* v, const double* added, double* raw) const;
+  void from_raw(const double* raw, double scale, double* out) const;
 
   // Per task, the lower triangle of the inner products of its rows' model-space features. Needs rows.
   const std::vector<Matrix>& row_kernels() const;
@@ -86,6 +87,7 @@ class Problem {
 
   std::shared_ptr<const DataTerm> data_;
   mutable const DataTerm* passes_ = data_.get();
+  bool is_centred_;
   mutable Matrix raw_, raw_out_;
   mutable Vector losses_;
   mutable std::vector<Matrix> row_kernels_;

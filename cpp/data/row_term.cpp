@@ -8,8 +8,8 @@
 namespace groupmtl {
 namespace {
 
-// A batch is read twice, for its margins and for its gradient, and should stay in the first-level cache.
-constexpr double kBatchValues = 3072;
+// A batch is read twice, for its margins and for its gradient, and should stay in the core's own cache.
+constexpr double kBatchValues = 6144;
 constexpr double kBlockValues = 262144;
 // The elementwise loss of one row, in flops.
 constexpr double kLossCost = 60;
@@ -25,7 +25,7 @@ RowTerm::RowTerm(std::unique_ptr<RowLayout> layout, std::vector<Index> starts,
       starts_(std::move(starts)),
       responses_(responses) {
   const double row_cost = layout_->row_cost() + 1;
-  batch_rows_ = std::clamp<Index>(static_cast<Index>((getenv("BV") ? atof(getenv("BV")) : kBatchValues) / row_cost) / 4 * 4, 8, kBatchRows);
+  batch_rows_ = std::clamp<Index>(static_cast<Index>(kBatchValues / row_cost) / 4 * 4, 8, kBatchRows);
   // A block must outweigh the column that it writes, which matters for sparse rows.
   const auto block_rows = static_cast<Index>(1 + std::max(kBlockValues, 64.0 * n_features) / row_cost);
   for (Index t = 0; t < n_tasks; ++t) {
@@ -63,7 +63,8 @@ void RowTerm::accumulate(Matrix& out, Vector* totals, IndexedJob beside, const V
 
 void RowTerm::products(const Matrix& coef, Index task, Index first, Index count, double* out) const {
   layout_->multiply(first, count, &coef(0, task), out);
-  Eigen::Map<Eigen::ArrayXd>(out, count) += coef(n_features, task);
+  const double intercept = coef(n_features, task);
+  for (Index i = 0; i < count; ++i) out[i] += intercept;
 }
 
 void RowTerm::margins(const Matrix& coef, Index task, Index first, Index count, double* out) const {

@@ -79,28 +79,32 @@ void invert_cholesky(Index n, Index height, double* factor, double* inverse, dou
 }
 
 // Reading M is what costs, so each group of its rows serves both products at once.
-void apply_inverse(Index n, const double* packed, double* v, double* scratch) {
+template <int Count, class Stored>
+GROUPMTL_INLINE const Stored* apply_rows(const Stored* rows, Index length, double scale, const double* given, double* result) {
+  Pack<> sums[Count] = {};
+  for (Index i = 0; i < length; i += kLanes) {
+    for (int k = 0; k < Count; ++k) sums[k] += load(rows + k * length + i) * load(given + i);
+  }
+  double along[Count];
+  for (int k = 0; k < Count; ++k) along[k] = scale * sum(sums[k]);
+  for (Index i = 0; i < length; i += kLanes) {
+    Pack<> total = along[0] * load(rows + i);
+    for (int k = 1; k < Count; ++k) total += along[k] * load(rows + k * length + i);
+    store(result + i, load(result + i) + total);
+  }
+  return rows + Count * length;
+}
+
+template <class Stored>
+void apply_inverse(Index n, const Stored* packed, double scale, const double* v, double* out, double* scratch) {
   const Index height = round_up(n, kLanes);
   double *given = scratch, *result = scratch + height;
-  store(given + height - kLanes, Pack<>{});
-  memcpy(given, v, n * sizeof(double));
-  memset(result, 0, height * sizeof(double));
-  for (Index first = 0; first < n; first += kPackedRows) {
-    const Index length = round_up(least(first + kPackedRows, n), kLanes);
-    Pack<> sums[kPackedRows] = {};
-    for (Index i = 0; i < length; i += kLanes) {
-      for (int k = 0; k < kPackedRows; ++k) sums[k] += load(packed + k * length + i) * load(given + i);
-    }
-    double along[kPackedRows];
-    for (int k = 0; k < kPackedRows; ++k) along[k] = sum(sums[k]);
-    for (Index i = 0; i < length; i += kLanes) {
-      Pack<> total{};
-      for (int k = 0; k < kPackedRows; ++k) total += along[k] * load(packed + k * length + i);
-      store(result + i, load(result + i) + total);
-    }
-    packed += kPackedRows * length;
-  }
-  memcpy(v, result, n * sizeof(double));
+  for (Index i = 0; i < n; i += kLanes) store(given + i, load_before(v, i, n, 0)), store(result + i, Pack<>{});
+  Index done = 0;
+  for (; done + kPackedRows <= n; done += kPackedRows)
+    packed = apply_rows<kPackedRows>(packed, round_up(done + kPackedRows, kLanes), scale, given, result);
+  for (; done < n; ++done) packed = apply_rows<1>(packed, height, scale, given, result);
+  for (Index i = 0; i < n; i += kLanes) store_before(out, i, n, load(result + i));
 }
 
 }  // namespace

@@ -48,8 +48,8 @@ struct RowLoops {
   Loop add_squares;  // out += sum of in[i] x_i^2, elementwise
 };
 
-// A packed triangle lists its rows in groups of this many. Zeros fill up the last group, and each row to the
-// whole vectors that hold its group's longest.
+// A packed triangle lists its rows in groups of this many. Zeros fill each row up to the whole vectors that hold
+// its group's longest.
 constexpr Index kPackedRows = 4;
 // The lasso's descent takes this many features at a time.
 constexpr Index kBatchFeatures = 4;
@@ -64,6 +64,9 @@ struct Loops {
   // out = a_scale * a + b_scale * b. Returns out . out.
   double (*combine)(Index count, double a_scale, const double* a, double b_scale, const double* b,
                     double* out);
+  // The same times `factors`, elementwise.
+  void (*combine_scaled)(Index count, double a_scale, const double* a, double b_scale, const double* b,
+                         const double* factors, double* out);
   // out = scale * in, with zeros for what would be below kSmallestSingle. Returns whether every entry is
   // zero, or lies between that and kLargestSingle.
   bool (*narrow)(Index count, const double* in, double scale, float* out);
@@ -101,8 +104,11 @@ struct Loops {
   // Reads the lower triangle of `factor`, spoils it, and writes the inverse of its Cholesky factor. Both are
   // padded as above, and `scratch` has room for n numbers.
   void (*invert_cholesky)(Index n, Index height, double* factor, double* inverse, double* scratch);
-  // v = M'M v for a lower-triangular M, given by `pack_lower`. `scratch` has room for 2 * height numbers.
-  void (*apply_inverse)(Index n, const double* packed, double* v, double* scratch);
+  // out = scale M'M v, for a packed lower-triangular M. `scratch` has room for 2 * height numbers.
+  template <class Stored>
+  using ApplyInverse = void (*)(Index n, const Stored* packed, double scale, const double* v, double* out, double* scratch);
+  ApplyInverse<double> apply_inverse;
+  ApplyInverse<float> apply_float_inverse;
 
   // See lasso/lanes.hpp. `height` is a multiple of `lanes`.
   void (*multiply_lanes)(const double* in, Index height, Index length, const double* const* batch,

@@ -121,6 +121,23 @@ GROUPMTL_INLINE Real sum(Pack<Real, Lanes> pack) {
   }
 }
 
+// A vector's worth of `source` from `first`, filled up with `filler` past `count`.
+GROUPMTL_INLINE Pack<> load_before(const double* source, Index first, Index count, double filler) {
+  if (first + kLanes <= count) return load(source + first);
+  double padded[kLanes];
+  for (int i = 0; i < kLanes; ++i) padded[i] = first + i < count ? source[first + i] : filler;
+  return load(padded);
+}
+
+GROUPMTL_INLINE void store_before(double* target, Index first, Index count, Pack<> values) {
+  if (first + kLanes <= count) return store(target + first, values);
+  double padded[kLanes];
+  store(padded, values);
+  for (int i = 0; i < kLanes; ++i) {
+    if (first + i < count) target[first + i] = padded[i];
+  }
+}
+
 GROUPMTL_INLINE void prefetch([[maybe_unused]] const void* address) {
 #ifdef __GNUC__
   __builtin_prefetch(address);

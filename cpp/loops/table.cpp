@@ -14,7 +14,7 @@ namespace groupmtl {
 extern constexpr Loops GROUPMTL_LOOPS{kLanes,
                                       add_product,
                                       dot,
-                                      combine,
+                                      combine, combine_scaled,
                                       narrow,
                                       add_widened,
                                       kRowLoops<double, double>,
@@ -30,7 +30,7 @@ extern constexpr Loops GROUPMTL_LOOPS{kLanes,
                                       divide_differences,
                                       add_column_dots,
                                       invert_cholesky,
-                                      apply_inverse,
+                                      apply_inverse<double>, apply_inverse<float>,
                                       multiply_lanes,
                                       add_to_lanes};
 

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "support/linalg.hpp"
+
 namespace groupmtl {
 namespace {
 

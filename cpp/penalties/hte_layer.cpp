@@ -117,14 +117,14 @@ void FactoredLayer::backward(const double* unknowns, MatrixView W, MatrixView up
 void FactoredLayer::precondition(const double* gradient, double* out, double bend) const {
   const auto [for_A, for_B, for_C, for_D] = split(gradient);
   auto [A, B, C, D] = split(out);
-  const Vector z_scale =
-      (gamma_ + bend * WA_.colwise().squaredNorm().array()).max(1e-300).inverse().transpose();
-  const Vector l_scale =
-      (gamma_ + bend * WtD_.colwise().squaredNorm().array()).max(1e-300).inverse().transpose();
-  A = for_A * z_scale.asDiagonal();
-  B = for_B * z_scale.asDiagonal();
-  C = for_C * l_scale.asDiagonal();
-  D = for_D * l_scale.asDiagonal();
+  const auto divide = [&](const Matrix& moved, MatrixView from, MatrixSlot to) {
+    for (Index j = 0; j < to.cols(); ++j) {
+      const double* column = moved.col(j).data();
+      const double scale = 1 / std::max(gamma_ + bend * loops->dot(moved.rows(), column, column), 1e-300);
+      loops->combine(to.rows(), scale, from.col(j).data(), 0, from.col(j).data(), to.col(j).data());
+    }
+  };
+  divide(WA_, for_A, A), divide(WA_, for_B, B), divide(WtD_, for_C, C), divide(WtD_, for_D, D);
 }
 
 double FixedLayerPenalty::evaluate(MatrixView W, MatrixSlot gradient) {

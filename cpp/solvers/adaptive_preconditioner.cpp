@@ -41,6 +41,16 @@ bool AdaptivePreconditioner::advance(MatrixView point, const std::function<Metri
   return true;
 }
 
+void AdaptivePreconditioner::solve(MatrixView gradient, double gain, MatrixSlot out) const {
+  const Index d = problem_.n_features, tasks = problem_.n_tasks;
+  const auto divide = [&](const double* from, double* to) { loops->combine(d, 1 / gain, from, 0, from, to); };
+  scaled_.resizeLike(gradient);
+  for (Index t = 0; t < tasks; ++t) divide(gradient.col(t).data(), &scaled_(0, t)), scaled_(d, t) = gradient(d, t);
+  scaled_.col(tasks) = gradient.col(tasks);
+  solve(scaled_, out);
+  for (Index t = 0; t < tasks; ++t) divide(&out(0, t), &out(0, t));
+}
+
 // Where the means are far too high, a task's loss and its curvature are both their sum.
 bool AdaptivePreconditioner::is_outgrown() const {
   // A Newton step from there divides the loss by e, so this renews at about every other one.

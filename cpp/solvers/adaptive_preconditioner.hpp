@@ -23,6 +23,8 @@ class AdaptivePreconditioner {
   // Returns whether there was one.
   bool advance(MatrixView point, const std::function<Metric(bool)>& metric);
   void solve(MatrixView gradient, MatrixSlot out) const { current_->solve(gradient, out); }
+  // The same for unknowns whose deviations reach the problem multiplied by `gain`.
+  void solve(MatrixView gradient, double gain, MatrixSlot out) const;
   bool is_exact() const { return exact_; }
 
  private:
@@ -32,6 +34,7 @@ class AdaptivePreconditioner {
   const Problem& problem_;
   double penalty_cost_;
   std::optional<Preconditioner> current_;
+  mutable Matrix scaled_;
   Vector losses_at_renewal_;
   Index steps_ = 0, due_ = 0, renewals_ = 0;
   bool exact_ = false;

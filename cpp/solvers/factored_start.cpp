@@ -23,12 +23,15 @@ class AlignedObjective final : public ProblemObjective {
 
   double evaluate(const Vector& x, Vector& gradient) override {
     const auto point = as_point(problem_, x);
-    last_point_ = point;
+    const Index d = problem_.n_features, tasks = problem_.n_tasks;
+    const auto copy_edges = [&](MatrixView from, MatrixSlot to) { to.row(d) = from.row(d), to.col(tasks) = from.col(tasks); };
+    last_point_.resizeLike(point);
+    copy_edges(point, last_point_);
     scratch_.resizeLike(last_point_);
     const double cost = layers_.forward(deviations(point), deviations(last_point_));
     const double loss = problem_.evaluate(last_point_, scratch_);
     auto out = as_point(problem_, gradient);
-    out = scratch_;
+    copy_edges(scratch_, out);
     layers_.backward(deviations(point), deviations(scratch_), deviations(out));
     return loss + cost;
   }
@@ -37,17 +40,13 @@ class AlignedObjective final : public ProblemObjective {
   void prepare_step(const Vector& x) override {
     preconditioner_.advance(last_point_, [&](bool) {
       const double first = deviations(as_point(problem_, x)).norm(), last = deviations(last_point_).norm();
-      gain_ = first > 0 && last > 0 ? knob("GN", 1) * last / first : 1;
-      return Metric{Vector::Constant(problem_.n_tasks, knob("RG", 1) * layers_.typical_ridge() / (gain_ * gain_)), {}, {}};
+      gain_ = first > 0 && last > 0 ? last / first : 1;
+      return Metric{Vector::Constant(problem_.n_tasks, layers_.typical_ridge() / (gain_ * gain_)), {}, {}};
     });
   }
 
   void precondition(const Vector& gradient, Vector& out) override {
-    scratch_ = as_point(problem_, gradient);
-    deviations(scratch_) *= 1 / gain_;
-    auto step = as_point(problem_, out);
-    preconditioner_.solve(scratch_, step);
-    deviations(step) *= 1 / gain_;
+    preconditioner_.solve(as_point(problem_, gradient), gain_, as_point(problem_, out));
   }
   bool preconditioner_has_scale() const override { return false; }
 
@@ -92,7 +91,7 @@ FactoredModel start_factored(const Problem& problem, const Matrix& point, const 
     const Problem::Rough rough(problem);
     AlignedObjective objective(problem, strengths);
     Vector x = model.point.reshaped();
-    const Descent descent = minimize(objective, x, {stopping.tol * knob("TL", 1), stopping.max_iter});
+    const Descent descent = minimize(objective, x, {stopping.tol, stopping.max_iter});
     enough = stopping.tol * descent.history.back();
     if (knob("V", 0)) std::printf("aligned %zu steps %.8f\n", descent.history.size(), descent.history.back());
     model.point = as_point(problem, x);

@@ -64,11 +64,7 @@ void LayeredObjective::prepare_step(const Vector&) {
 }
 
 void LayeredObjective::precondition(const Vector& gradient, Vector& out) {
-  scaled_ = as_point(problem_, gradient);
-  deviations(scaled_) *= 1 / gain_;
-  auto step = as_point(problem_, out);
-  preconditioner_.solve(scaled_, step);
-  deviations(step) *= 1 / gain_;
+  preconditioner_.solve(as_point(problem_, gradient), gain_, as_point(problem_, out));
   for (std::size_t k = 0; k < inner_.size(); ++k) {
     inner_[k]->precondition(gradient.data() + offsets_[k], out.data() + offsets_[k], bend_);
   }

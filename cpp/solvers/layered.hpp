@@ -36,7 +36,7 @@ class LayeredObjective final : public ProblemObjective {
   double beta_;
   std::vector<Index> offsets_;
   std::vector<Matrix> inputs_, upstreams_;
-  Matrix last_point_, scratch_, scaled_;
+  Matrix last_point_, scratch_;
   AdaptivePreconditioner preconditioner_;
   double gain_ = 1, bend_ = 1;
 };

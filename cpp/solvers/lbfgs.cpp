@@ -1,6 +1,7 @@
 #include "solvers/lbfgs.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "solvers/inverse_hessian.hpp"
@@ -14,6 +15,8 @@ constexpr int kMostTrials = 30, kMostRoughTrials = 8;
 constexpr double kDecrease = 1e-4, kFlattening = 0.9;
 // Differences of the objective below this share of it are rounding.
 constexpr double kNoise = 1e-13, kRoughNoise = 1e-8;
+// A descent that at its present rate ends within this many steps would not earn back a new preconditioner.
+constexpr Index kHorizon = 6;
 // A rough objective is accurate enough for this tolerance.
 constexpr double kRoughTolerance = 1e-5;
 
@@ -75,10 +78,12 @@ Descent minimize(Objective& objective, Vector& x, const Stopping& stopping) {
   Trial trial;
   trial.gradient.resize(x.size());
   int steps_within_noise = 0;
+  std::array<double, kHorizon> earlier_slopes{};
+  bool is_closing = false;
 
   for (Index step = 0;; ++step) {
     if (stopping.is_done && stopping.is_done(value, gradient)) break;
-    objective.prepare_step(x);
+    if (!is_closing) objective.prepare_step(x);
     double slope = 0, noise = 0;
     const auto has_settled = [&] {
       slope = inverse.apply(objective, gradient, direction);
@@ -93,6 +98,9 @@ Descent minimize(Objective& objective, Vector& x, const Stopping& stopping) {
       if (is_accurate || !sharpen() || has_settled()) break;
     }
     if (step >= stopping.max_iter) return descent;
+    double& earlier = earlier_slopes[step % kHorizon];
+    is_closing = !stopping.is_done && slope * slope < earlier * stopping.tol * std::abs(value);
+    earlier = slope;
 
     if (!(slope > 0) || !search_line(objective, x, value, direction, slope, noise, trial)) {
       if (sharpen()) {

@@ -25,7 +25,7 @@ double evaluate_penalized(const Problem& problem, Penalty& penalty, MatrixView p
   if (!hide) penalize(0);
   const double loss = hide ? problem.evaluate(point, gradient, penalize) : problem.evaluate(point, gradient);
   parallel_for(problem.n_tasks, kSumCost * penalty_gradient.size(),
-               [&](Index t) { gradient.col(t).head(problem.n_features) += penalty_gradient.col(t); });
+               [&](Index t) { loops->combine(problem.n_features, 1, gradient.col(t).data(), 1, penalty_gradient.col(t).data(), gradient.col(t).data()); });
   return loss + value;
 }
 

@@ -5,6 +5,7 @@
 
 #include "data/row_term.hpp"
 #include "solvers/task_blocks.hpp"
+#include "support/linalg.hpp"
 
 namespace groupmtl {
 namespace {
@@ -68,26 +69,41 @@ Preconditioner::Preconditioner(const Problem& problem, MatrixView point, Metric 
 Preconditioner::~Preconditioner() = default;
 
 void Preconditioner::solve(MatrixView gradient, MatrixSlot out) const {
-  const Index tasks = problem_.n_tasks;
-  const bool shares = !problem_.space.shared.isZero(0);
-  if (shares) pulled_.resize(gradient.rows(), tasks);
-  parallel_for(tasks, blocks_->cost, [&](Index t) {
-    out.col(t) = gradient.col(t);
-    blocks_->solve(t, out.col(t));
-    if (shares) blocks_->apply_metric(t, out.col(t), pulled_.col(t));
-  });
+  const Index tasks = problem_.n_tasks, d = problem_.n_features;
+  parallel_for(tasks, blocks_->cost, [&](Index t) { blocks_->solve(t, gradient.col(t).data(), &out(0, t)); });
   auto common = out.col(tasks);
   common.setZero();
-  if (!shares) return;
+  if (problem_.space.shared.isZero(0)) return;
 
-  // H_t B_t^-1 = I - Omega_t B_t^-1, so the border needs no product with H_t.
-  for (Index t = 0; t < tasks; ++t) common += pulled_.col(t) - gradient.col(t);
-  common += gradient.col(tasks);
+  // H_t B_t^-1 = I - Omega_t B_t^-1, so the border needs no product with H_t. The tasks share their shapes, so
+  // each of those is applied once.
+  const Metric& metric = blocks_->metric;
+  const Index n_shapes = metric.mix.rows();
+  common = gradient.col(tasks);
+  add_product(common, gradient.leftCols(tasks), Vector::Ones(tasks).eval(), -1);
+  add_product(common.head(d), deviations(out), metric.ridge);
+  common[d] += out.row(d).head(tasks).dot(blocks_->offset_ridge);
+  Matrix by_shape(d, n_shapes);
+  if (n_shapes) multiply(by_shape, deviations(out), transposed(metric.mix));
+  for (Index l = 0; l < n_shapes; ++l) add_product(common.head(d), transposed(metric.shapes[l]), by_shape.col(l));
   blocks_->solve_shared(common);
-  parallel_for(tasks, blocks_->cost, [&](Index t) {
-    blocks_->apply_metric(t, common, pulled_.col(t));
-    blocks_->solve(t, pulled_.col(t));
-    out.col(t) += pulled_.col(t) - common;
+
+  for (Index l = 0; l < n_shapes; ++l) multiply(by_shape.col(l), transposed(metric.shapes[l]), common.head(d));
+  const double* shared = common.data();
+  constexpr Index kRun = 8;  // tasks that share an allocation
+  parallel_for((tasks + kRun - 1) / kRun, blocks_->cost, [&](Index run) {
+    Vector storage(d + 1);
+    double* pulled = storage.data();
+    for (Index t = run * kRun; t < std::min((run + 1) * kRun, tasks); ++t) {
+      loops->combine(d, metric.ridge[t], shared, 0, shared, pulled);
+      for (Index l = 0; l < n_shapes; ++l) {
+        if (metric.mix(l, t) != 0) loops->combine(d, 1, pulled, metric.mix(l, t), by_shape.col(l).data(), pulled);
+      }
+      pulled[d] = blocks_->offset_ridge[t] * shared[d];
+      blocks_->solve(t, pulled, pulled);
+      double* column = &out(0, t);
+      for (Index j = 0; j <= d; ++j) column[j] += pulled[j] - shared[j];
+    }
   });
 }
 

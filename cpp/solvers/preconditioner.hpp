@@ -43,7 +43,6 @@ class Preconditioner {
  private:
   const Problem& problem_;
   std::unique_ptr<TaskBlocks> blocks_;
-  mutable Matrix pulled_;
 };
 
 }  // namespace groupmtl

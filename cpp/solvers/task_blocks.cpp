@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "data/row_term.hpp"
 #include "support/linalg.hpp"
@@ -17,92 +18,100 @@ double positive(double ridge, double curvature) {
   return raised > 1e-150 ? raised : 1;
 }
 
+// Beyond this many entries, 256 MB as triangles of doubles, the factors are kept in single precision.
+constexpr double kMostDoubleEntries = 6.4e7;
+
 class DenseBlocks final : public TaskBlocks {
  public:
-  DenseBlocks(const Problem& problem, const Vector& curvature, Metric metric)
-      : space_(problem.space),
+  DenseBlocks(const Problem& problem, const Vector& curvature, Metric given)
+      : TaskBlocks(problem, std::move(given)),
+        space_(problem.space),
         d_(problem.n_features),
-        metric_(std::move(metric)),
-        factors_(packed_size(d_ + 1), problem.n_tasks),
-        shared_factor_(factors_.rows()) {
-    const Index p = d_ + 1, tasks = problem.n_tasks, pieces = std::min<Index>(tasks, 16);
-    const bool shares_mean = !space_.shared.head(d_).isZero(0);
+        factors_(d_ + 1, problem.n_tasks, (d_ + 1.0) * (d_ + 1.0) * problem.n_tasks > kMostDoubleEntries),
+        shared_factor_(d_ + 1, 1) {
+    const Index p = d_ + 1, tasks = problem.n_tasks, pieces = std::clamp<Index>(tasks * p / 128, std::min<Index>(tasks, 2), std::min<Index>(tasks, 16));
     cost = 6.0 * p * p * tasks;
     Matrix parts = Matrix::Zero(p, p * pieces);
     parallel_for(pieces, problem.data().hessian_cost() + 4.0 * p * p * p * tasks, [&](Index piece) {
-      Matrix omega(p, p), hessian(p, p), factor(p, p), left(p, p);
-      auto schur = parts.middleCols(piece * p, p);
-      for (Index t = tasks * piece / pieces; t < tasks * (piece + 1) / pieces; ++t) {
-        check_interrupt();
-        problem.task_hessian(curvature, t, hessian);
-        fill_metric(t, omega);
-        factor = hessian + omega;
-        factor.diagonal() += kSmallestRidge * hessian.diagonal();
-        invert_cholesky(factor);
-        if (shares_mean) {
-          multiply(left, factor, omega);
-          schur -= omega;
-          add_lower_outer(schur, transposed(left));
-        } else {
-          // Only the intercept is shared. The factor's last column has one entry.
-          schur(d_, d_) += omega(d_, d_) * (omega(d_, d_) * factor(d_, d_) * factor(d_, d_) - 1);
-        }
-        pack_lower(factor, &factors_(0, t));
-      }
+      factorize(problem, curvature, tasks * piece / pieces, tasks * (piece + 1) / pieces, parts.middleCols(piece * p, p));
     });
+    if (space_.shared.isZero(0)) return;
     Matrix schur = space_.shared_ridge.asDiagonal();
     for (Index piece = 0; piece < pieces; ++piece) schur -= parts.middleCols(piece * p, p);
     schur = space_.shared.asDiagonal() * schur * space_.shared.asDiagonal();
     invert_cholesky(schur);
-    pack_lower(schur, shared_factor_.data());
+    shared_factor_.set(0, schur);
   }
 
-  void solve(Index task, VectorSlot v) const override { apply_inverse(&factors_(0, task), v); }
-
-  void apply_metric(Index task, VectorView v, VectorSlot out) const override {
-    out = metric_.ridge[task] * v;
-    out[d_] = space_.offset_ridge[task] * v[d_];
-    for (Index l = 0; l < metric_.mix.rows(); ++l) {
-      const double mix = metric_.mix(l, task);
-      if (mix != 0) add_product(out.head(d_), transposed(metric_.shapes[l]), v.head(d_), mix);
-    }
-  }
+  void solve(Index task, const double* v, double* out) const override { factors_.apply(task, v, out); }
 
   void solve_shared(VectorSlot v) const override {
     v.array() *= space_.shared.array();
-    apply_inverse(shared_factor_.data(), v);
+    shared_factor_.apply(0, v.data(), v.data());
   }
 
  private:
+  // Also adds the tasks' Omega B^-1 Omega - Omega to the lower triangle of `schur`.
+  void factorize(const Problem& problem, const Vector& curvature, Index first, Index end, MatrixSlot schur) {
+    const Index p = d_ + 1;
+    const bool shares_mean = !space_.shared.head(d_).isZero(0);
+    Matrix omega(p, p), factor(p, p), inverses, left;
+    for (Index last; first < end; first = last) {
+      // A run of tasks with one Omega multiplies by it once.
+      for (last = first + 1; last < end && has_same_metric(first, last);) ++last;
+      fill_metric(first, omega);
+      const bool sums_inverses = shares_mean && last - first > 1;
+      if (sums_inverses) inverses.setZero(p, p);
+      for (Index t = first; t < last; ++t) {
+        check_interrupt();
+        problem.task_hessian(curvature, t, factor);
+        factor.diagonal() *= 1 + kSmallestRidge;
+        loops->combine(p * p, 1, factor.data(), 1, omega.data(), factor.data());
+        invert_cholesky(factor);
+        factors_.set(t, factor);
+        if (sums_inverses) {
+          add_lower_outer(inverses, transposed(factor));
+        } else if (!shares_mean) {
+          // Only the intercept is shared. The factor's last column has one entry.
+          schur(d_, d_) += omega(d_, d_) * (omega(d_, d_) * factor(d_, d_) * factor(d_, d_) - 1);
+        }
+      }
+      if (!shares_mean) continue;
+      schur -= (last - first) * omega;
+      if (sums_inverses) mirror_lower(inverses);
+      left = product(sums_inverses ? inverses : factor, omega);
+      sums_inverses ? add_product(schur, omega, left) : add_lower_outer(schur, transposed(left));
+    }
+  }
+
+  bool has_same_metric(Index a, Index b) const {
+    return metric.ridge[a] == metric.ridge[b] && offset_ridge[a] == offset_ridge[b] &&
+           (metric.mix.rows() == 0 || metric.mix.col(a) == metric.mix.col(b));
+  }
+
   void fill_metric(Index task, Matrix& omega) const {
     omega.setZero();
-    omega.diagonal().setConstant(metric_.ridge[task]);
-    omega(d_, d_) = space_.offset_ridge[task];
-    for (Index l = 0; l < metric_.mix.rows(); ++l) {
-      if (metric_.mix(l, task) != 0) omega.topLeftCorner(d_, d_) += metric_.mix(l, task) * metric_.shapes[l];
+    omega.diagonal().setConstant(metric.ridge[task]);
+    omega(d_, d_) = offset_ridge[task];
+    for (Index l = 0; l < metric.mix.rows(); ++l) {
+      const double mix = metric.mix(l, task);
+      for (Index j = 0; j < d_ && mix != 0; ++j) loops->combine(d_, 1, &omega(0, j), mix, &metric.shapes[l](0, j), &omega(0, j));
     }
   }
 
   const ModelSpace& space_;
   Index d_;
-  Metric metric_;
-  Matrix factors_;  // each column is packed
-  Vector shared_factor_;
+  InverseFactors factors_, shared_factor_;
 };
 
 // Blocks whose metric is a ridge, with a diagonal stand-in for S.
 class RidgeBlocks : public TaskBlocks {
  public:
-  void apply_metric(Index task, VectorView v, VectorSlot out) const override {
-    out = ridge_[task] * v;
-    out[d_] = offset_ridge_[task] * v[d_];
-  }
-
   void solve_shared(VectorSlot v) const override { v.array() *= shared_inverse_.array(); }
 
  protected:
   RidgeBlocks(const Problem& problem, const Vector& curvature, const Vector& ridge)
-      : d_(problem.n_features), ridge_(ridge), offset_ridge_(problem.space.offset_ridge) {
+      : TaskBlocks(problem, {ridge, {}, {}}), d_(problem.n_features) {
     problem.task_moments(curvature, spread_, lean_);
     const RowTerm* rows = problem.data().rows();
     const bool shares = !problem.space.shared.isZero(0);
@@ -110,13 +119,13 @@ class RidgeBlocks : public TaskBlocks {
     for (Index t = 0; t < problem.n_tasks; ++t) {
       diagonal = spread_.col(t) + lean_.col(t).cwiseAbs2();
       const double trace = diagonal.head(d_).sum();
-      ridge_[t] = positive(ridge_[t], trace);
-      offset_ridge_[t] = positive(offset_ridge_[t], 1e3 * diagonal[d_]);
+      metric.ridge[t] = positive(metric.ridge[t], trace);
+      offset_ridge[t] = positive(offset_ridge[t], 1e3 * diagonal[d_]);
       if (!shares) continue;
       // A task's term of S is at most its ridge in each of the n_t directions that its rows span.
-      const double half_point = std::max(ridge_[t], rows && rows->count(t) ? trace / rows->count(t) : 0);
-      schur.head(d_) += ridge_[t] * diagonal.head(d_) / (diagonal.head(d_) + half_point);
-      schur[d_] += offset_ridge_[t] * diagonal[d_] / (diagonal[d_] + offset_ridge_[t]);
+      const double half_point = std::max(metric.ridge[t], rows && rows->count(t) ? trace / rows->count(t) : 0);
+      schur.head(d_) += metric.ridge[t] * diagonal.head(d_) / (diagonal.head(d_) + half_point);
+      schur[d_] += offset_ridge[t] * diagonal[d_] / (diagonal[d_] + offset_ridge[t]);
     }
     // Where features outnumber all the rows, only its weak ridge holds the mean in the directions that they
     // miss. A multiple of that ridge never steps into those directions, which are slow to get out of.
@@ -129,7 +138,7 @@ class RidgeBlocks : public TaskBlocks {
   }
 
   Index d_;
-  Vector ridge_, offset_ridge_, shared_inverse_;
+  Vector shared_inverse_;
   Matrix spread_, lean_;
 };
 
@@ -140,16 +149,17 @@ class DiagonalBlocks final : public RidgeBlocks {
       : RidgeBlocks(problem, curvature, ridge), inverse_(std::move(spread_)) {
     cost = 10.0 * inverse_.size();
     parallel_for(problem.n_tasks, cost, [&](Index t) {
-      inverse_.col(t) = (inverse_.col(t).array() + ridge_[t]).inverse();
-      inverse_(d_, t) = 1 / offset_ridge_[t];
+      inverse_.col(t) = (inverse_.col(t).array() + metric.ridge[t]).inverse();
+      inverse_(d_, t) = 1 / offset_ridge[t];
       const double norm = std::sqrt(1 + lean_.col(t).cwiseAbs2().dot(inverse_.col(t)));
       lean_.col(t).array() *= inverse_.col(t).array() * (1 / norm);
     });
   }
 
-  void solve(Index task, VectorSlot v) const override {
-    const double along = lean_.col(task).dot(v);
-    v = inverse_.col(task).cwiseProduct(v) - along * lean_.col(task);
+  void solve(Index task, const double* v, double* out) const override {
+    const double *lean = &lean_(0, task), along = loops->dot(d_ + 1, lean, v);
+    loops->combine_scaled(d_ + 1, 1, v, 0, v, &inverse_(0, task), out);
+    loops->combine(d_ + 1, 1, out, -along, lean, out);
   }
 
  private:
@@ -173,44 +183,47 @@ class RowSpaceBlocks final : public RidgeBlocks {
     parallel_for(problem.n_tasks, (typical_rows + 60) * typical_rows * curvature.size(), [&](Index t) {
       const Vector roots =
           (problem.space.task_weight[t] * curvature.segment(rows_.first(t), rows_.count(t))).cwiseSqrt();
-      Matrix factor = kernels[t].array() * (1 / ridge_[t]) + problem.space.multiplier[d_] / offset_ridge_[t];
-      factor = roots.asDiagonal() * factor * roots.asDiagonal();
-      factor.diagonal().array() += 1;
+      const Index n = roots.size();
+      const double per_ridge = 1 / metric.ridge[t], shift = problem.space.multiplier[d_] / offset_ridge[t];
+      Matrix factor(n, n);
+      for (Index j = 0; j < n; ++j) {
+        for (Index i = j; i < n; ++i) factor(i, j) = roots[i] * roots[j] * (per_ridge * kernels[t](i, j) + shift);
+        factor(j, j) += 1;
+      }
       invert_cholesky(factor);
-      factor = factor * roots.asDiagonal();
-      factors_[t].resize(packed_size(roots.size()));
-      pack_lower(factor, factors_[t].data());
+      for (Index j = 0; j < n; ++j) factor.col(j) *= roots[j];
+      factors_[t] = InverseFactors(n, 1);
+      factors_[t].set(0, factor);
     });
   }
 
-  void solve(Index task, VectorSlot v) const override {
-    thread_local Vector raw, storage;
+  void solve(Index task, const double* v, double* out) const override {
+    thread_local Vector storage;
     const Index first = rows_.first(task), n = rows_.count(task);
-    if (storage.size() < n) storage.resize(n);
-    auto margins = storage.head(n);
-    divide_by_metric(task, v);
-    raw = v;
-    problem_.to_raw(raw);
-    rows_.layout().multiply(first, n, raw.data(), margins.data());
-    margins.array() += raw[d_];
-    apply_inverse(factors_[task].data(), margins);
-    raw.setZero();
-    rows_.layout().add_rows(first, n, margins.data(), raw.data());
-    raw[d_] = margins.sum();
-    problem_.from_raw(raw);
-    divide_by_metric(task, raw);
-    v -= raw;
+    if (storage.size() < d_ + 1 + n) storage.resize(d_ + 1 + n);
+    double *raw = storage.data(), *margins = raw + d_ + 1;
+    divide_by_metric(task, v, 0, v, raw);
+    problem_.to_raw(raw, nullptr, raw);
+    rows_.layout().multiply(first, n, raw, margins);
+    for (Index i = 0; i < n; ++i) margins[i] += raw[d_];
+    factors_[task].apply(0, margins, margins);
+    std::fill_n(raw, d_, 0.0);
+    rows_.layout().add_rows(first, n, margins, raw);
+    raw[d_] = std::accumulate(margins, margins + n, 0.0);
+    problem_.from_raw(raw, 1, raw);
+    divide_by_metric(task, v, -1, raw, out);
   }
 
  private:
-  void divide_by_metric(Index task, VectorSlot v) const {
-    v.head(d_) *= 1 / ridge_[task];
-    v[d_] /= offset_ridge_[task];
+  // out = Omega^-1 (a + scale * b)
+  void divide_by_metric(Index task, const double* a, double scale, const double* b, double* out) const {
+    loops->combine(d_, 1 / metric.ridge[task], a, scale / metric.ridge[task], b, out);
+    out[d_] = (a[d_] + scale * b[d_]) / offset_ridge[task];
   }
 
   const Problem& problem_;
   const RowTerm& rows_;
-  std::vector<Vector> factors_;  // packed
+  std::vector<InverseFactors> factors_;
 };
 
 }  // namespace

@@ -8,14 +8,19 @@ namespace groupmtl {
 class TaskBlocks {
  public:
   virtual ~TaskBlocks() = default;
-  // v = B_t^-1 v
-  virtual void solve(Index task, VectorSlot v) const = 0;
-  // out = Omega_t v
-  virtual void apply_metric(Index task, VectorView v, VectorSlot out) const = 0;
+  // out = B_t^-1 v. The two may be the same.
+  virtual void solve(Index task, const double* v, double* out) const = 0;
   // v = S^-1 v, and zero where the column is not shared.
   virtual void solve_shared(VectorSlot v) const = 0;
+
+  // With `offset_ridge`, the Omega_t that are in the blocks.
+  Metric metric;
+  Vector offset_ridge;
   // Flops of one solve for every task.
   double cost = 0;
+
+ protected:
+  TaskBlocks(const Problem& problem, Metric given) : metric(std::move(given)), offset_ridge(problem.space.offset_ridge) {}
 };
 
 std::unique_ptr<TaskBlocks> dense_blocks(const Problem& problem, const Vector& curvature, Metric metric);

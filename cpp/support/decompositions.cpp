@@ -30,6 +30,8 @@ void copy_lower(MatrixView from, Eigen::Map<Matrix>& to) {
   for (Index j = 0; j < n; ++j) std::copy_n(from.col(j).data() + j, n - j, &to(j, j));
 }
 
+Index packed_length(Index row, Index side) { return padded(std::min((row / kPackedRows + 1) * kPackedRows, side)); }
+
 }  // namespace
 
 void symmetric_eigen(const Matrix& symmetric, Vector& values, Matrix& vectors) {
@@ -69,27 +71,33 @@ void invert_cholesky(MatrixSlot matrix) {
   for (Index j = 0; j < n; ++j) std::copy_n(&inverse(0, j), n, &matrix(0, j));
 }
 
-Index packed_size(Index side) {
+InverseFactors::InverseFactors(Index side, Index count, bool single) : side_(side) {
   Index size = 0;
-  for (Index first = 0; first < side; first += kPackedRows)
-    size += kPackedRows * padded(std::min(first + kPackedRows, side));
-  return size;
-}
-
-void pack_lower(MatrixView lower, double* packed) {
-  const Index n = lower.rows(), stride = lower.outerStride();
-  for (Index first = 0; first < n; first += kPackedRows) {
-    const Index length = padded(std::min(first + kPackedRows, n));
-    std::fill_n(packed, kPackedRows * length, 0.0);
-    for (Index i = first; i < std::min(first + kPackedRows, n); ++i) {
-      for (Index j = 0; j <= i; ++j) packed[(i - first) * length + j] = lower.data()[i + j * stride];
-    }
-    packed += kPackedRows * length;
+  for (Index row = 0; row < side; ++row) size += packed_length(row, side);
+  if (single) {
+    singles_.resize(size, count), scales_.resize(count);
+  } else {
+    doubles_.resize(size, count);
   }
 }
 
-void apply_inverse(const double* packed, VectorSlot v) {
-  if (v.size()) loops->apply_inverse(v.size(), packed, v.data(), Workspace(2 * padded(v.size())).data);
+void InverseFactors::set(Index at, MatrixView lower) {
+  const auto pack = [&](auto* packed, Index size, double scale) {
+    std::fill_n(packed, size, 0);
+    for (Index i = 0; i < side_; packed += packed_length(i++, side_)) {
+      for (Index j = 0; j <= i; ++j) packed[j] = scale * lower(i, j);
+    }
+  };
+  if (!singles_.size()) return pack(doubles_.col(at).data(), doubles_.rows(), 1);
+  const double largest = lower.diagonal().maxCoeff();
+  scales_[at] = largest * largest;
+  pack(singles_.col(at).data(), singles_.rows(), 1 / largest);
+}
+
+void InverseFactors::apply(Index at, const double* v, double* out) const {
+  const Workspace room(2 * padded(side_));
+  singles_.size() ? loops->apply_float_inverse(side_, singles_.col(at).data(), scales_[at], v, out, room.data)
+                  : loops->apply_inverse(side_, doubles_.col(at).data(), 1, v, out, room.data);
 }
 
 }  // namespace groupmtl

@@ -51,10 +51,22 @@ void symmetric_eigen(const Matrix& symmetric, Vector& values, Matrix& vectors);
 // preconditioners.
 void invert_cholesky(MatrixSlot matrix);
 
-// Such an M in `packed_size` numbers, from which `apply_inverse` computes v = M'M v.
-Index packed_size(Index side);
-void pack_lower(MatrixView lower, double* packed);
-void apply_inverse(const double* packed, VectorSlot v);
+// Many such M of one side, without their zeros.
+class InverseFactors {
+ public:
+  InverseFactors() = default;
+  // Single precision halves their size, and leaves them good for a preconditioner but not for an exact solve.
+  InverseFactors(Index side, Index count, bool single = false);
+  void set(Index at, MatrixView lower);
+  // out = M'M v. The two may be the same.
+  void apply(Index at, const double* v, double* out) const;
+
+ private:
+  Index side_ = 0;
+  Matrix doubles_;
+  Eigen::MatrixXf singles_;  // each scaled to a largest diagonal entry of 1
+  Vector scales_;
+};
 
 // Elementwise, into a plain array of the expression's own kind. See Loops for the range of exp.
 template <class Expression>

@@ -148,7 +148,7 @@ def solve_fusion(
     problem: Problem, start: Floats, lam: float, ridge: float, tol: float, max_iter: int, /
 ) -> _Certified: ...
 def start_factored(
-    problem: Problem, start: Floats, lams: Floats, gammas: Floats, beta: float, hidden_tasks: bool, /
+    problem: Problem, start: Floats, lams: Floats, gammas: Floats, beta: float, hidden_tasks: bool, tol: float, max_iter: int, /
 ) -> _Factored: ...
 def solve_factored(
     problem: Problem,
