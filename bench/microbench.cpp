@@ -89,8 +89,9 @@ void time_kernels(const char* name, Index tasks, Index rows, Index d) {
     return Problem(std::move(term), {Vector::Zero(d), ones, Vector::Zero(p), ones, per_task, per_task});
   };
   const auto row_problem = [&](std::shared_ptr<const Family> family) {
-    return problem_over(std::make_shared<RowTerm>(dense_rows(X.data(), n, d, d, {order.data(), n}), starts,
-                                                  family, Responses{y.data(), nullptr, nullptr}));
+    return problem_over(
+        std::make_shared<RowTerm>(dense_rows(Rows<double>{X.data(), d, d, order.data(), n}, n), starts,
+                                  family, Responses{y.data(), nullptr, nullptr}));
   };
   Matrix gradient(p, tasks + 1), out(d, tasks);
 

@@ -62,18 +62,16 @@ template <class Number>
 using RowArray = py::array_t<Number, 0>;
 
 template <class Number>
-std::unique_ptr<RowLayout> layout_of(const RowArray<Number>& features, const Indices& order,
-                                     std::unique_ptr<RowLayout> (*make)(const Number*, Index, Index, Index,
-                                                                        RowOrder)) {
+Rows<Number> rows_of(const RowArray<Number>& features, const Indices& order) {
   constexpr Index kBytes = sizeof(Number);
   require(features.ndim() == 2 && (features.strides(1) == kBytes || features.shape(1) <= 1) &&
               features.strides(0) % kBytes == 0,
           "Each row of the features must be contiguous.");
-  return make(features.data(), features.shape(0), features.shape(1), features.strides(0) / kBytes,
-              checked_order(order, features.shape(0)));
+  return {features.data(), features.strides(0) / kBytes, features.shape(1),
+          checked_order(order, features.shape(0)).rows, order.size()};
 }
 
-// `rough` holds the same features in single precision.
+// `rough` holds the same features in single precision, and perhaps columns of zeros after them.
 Term dense_term(const py::array& features, const Indices& order, const Indices& starts,
                 const Array<double>& targets, const Weights& weights, const std::shared_ptr<Family>& family,
                 const Weights& offsets, const std::optional<RowArray<float>>& rough) {
@@ -83,16 +81,19 @@ Term dense_term(const py::array& features, const Indices& order, const Indices& 
     return row_term(std::move(layout), py::make_tuple(features, rough), order, starts, targets, weights,
                     family, offsets);
   };
-  Term term = term_of(is_single ? layout_of<float>(features, order, dense_rows)
-                                : layout_of<double>(features, order, dense_rows));
+  const auto layout_of = [&](const auto& rows) { return dense_rows(rows, features.shape(0)); };
+  Term term = term_of(is_single ? layout_of(rows_of<float>(features, order))
+                                : layout_of(rows_of<double>(features, order)));
   if (rough) {
-    term.data->rough = term_of(layout_of<float>(*rough, order, rough_rows)).data;
-    require(rough->shape(1) == features.shape(1), "The rough rows must be as long as the others.");
+    const Rows<float> rows = rows_of<float>(*rough, order);
+    require(rows.length >= features.shape(1), "The rough rows must be as long as the others.");
+    term.data->rough = term_of(rough_rows(rows, rough->shape(0), features.shape(1))).data;
   }
   return term;
 }
 
-// With each row on a cache line of its own, or None if single precision cannot hold some entry.
+// With each row filled up with zeros to whole cache lines, or None if single precision cannot hold some
+// entry.
 py::object narrow_rows(const Array<double>& features) {
   require(features.ndim() == 2, "The features must be a matrix.");
   constexpr Index kLine = 16, kBytes = sizeof(float);
@@ -105,10 +106,11 @@ py::object narrow_rows(const Array<double>& features) {
   without_gil([&] {
     parallel_for(rows, 10.0 * rows * length, [&](Index i) {
       if (!loops->narrow(length, in + i * length, 1, out + i * stride)) fits = false;
+      std::fill_n(out + i * stride + length, stride - length, 0.0F);
     });
   });
   if (!fits) return py::none();
-  return RowArray<float>({rows, length}, {stride * kBytes, kBytes}, out, storage);
+  return RowArray<float>({rows, stride}, {stride * kBytes, kBytes}, out, storage);
 }
 
 Term sparse_term(const Array<double>& values, const Array<std::int32_t>& columns, const Indices& row_starts,

@@ -124,11 +124,16 @@ void bind_proximal(py::module_& module) {
 
 void bind_factored(py::module_& module) {
   module.def("start_factored", [](const Problem& problem, const Array<double>& start, const Vector& lams,
-                                  const Vector& gammas, double beta, bool hidden_tasks, double tol, Index max_iter) {
+                                  const Vector& gammas, double beta, bool hidden_tasks, double tol,
+                                  Index max_iter) {
     const Matrix point = point_of(problem, start);
     const auto strengths = checked_strengths(lams, gammas, beta, lams.size());
     require(lams.size() > 1, "The factored form needs two layers at least.");
-    return model_tuple(without_gil([&] { return start_factored(problem, point, strengths, hidden_tasks, {tol, max_iter}); }));
+    const auto found =
+        without_gil([&] { return start_factored(problem, point, strengths, hidden_tasks, {tol, max_iter}); });
+    return py::make_tuple(Array<double>(found.history.size(), found.history.data()),
+                          model_tuple(found.aligned),
+                          found.shaken ? py::object(model_tuple(*found.shaken)) : py::none());
   });
   module.def("solve_factored", [](const Problem& problem, const Array<double>& start,
                                   const FactorList& factors, const Vector& lams, const Vector& gammas,

@@ -11,10 +11,8 @@ namespace {
 template <class Stored>
 class DenseRows : public RowLayout {
  public:
-  DenseRows(const Stored* values, Index rows, Index features, Index stride, RowOrder order)
-      : RowLayout(features, order.size),
-        rows_{values, stride, features, order.rows, order.size},
-        height_(rows) {}
+  DenseRows(const Rows<Stored>& rows, Index height, Index features)
+      : RowLayout(features, rows.count), rows_(rows), height_(height) {}
 
   void multiply(Index first, Index count, const double* coef, double* out) const override {
     exact_loops().multiply(rows_, first, count, coef, out);
@@ -78,8 +76,9 @@ class RoughRows final : public DenseRows<float> {
   void multiply(Index first, Index count, const double* coef, double* out) const override {
     float* narrowed = scratch(count);
     loops->narrow(n_features, coef, 1, narrowed);
-    loops->rough_rows.multiply(rows_, first, count, narrowed, narrowed + n_features);
-    std::copy_n(narrowed + n_features, count, out);
+    std::fill(narrowed + n_features, narrowed + rows_.length, 0.0F);
+    loops->rough_rows.multiply(rows_, first, count, narrowed, narrowed + rows_.length);
+    std::copy_n(narrowed + rows_.length, count, out);
   }
   void add_rows(Index first, Index count, const double* factors, double* out) const override {
     add(loops->rough_rows.add, first, count, factors, out);
@@ -93,9 +92,9 @@ class RoughRows final : public DenseRows<float> {
   void add(RowLoops<float, float>::Loop loop, Index first, Index count, const double* factors,
            double* out) const {
     float* sums = scratch(count);
-    std::fill_n(sums, n_features, 0.0F);
-    loops->narrow(count, factors, 1, sums + n_features);
-    loop(rows_, first, count, sums + n_features, sums);
+    std::fill_n(sums, rows_.length, 0.0F);
+    loops->narrow(count, factors, 1, sums + rows_.length);
+    loop(rows_, first, count, sums + rows_.length, sums);
     loops->add_widened(n_features, sums, 1, out);
   }
 
@@ -103,26 +102,23 @@ class RoughRows final : public DenseRows<float> {
   float* scratch(Index count) const {
     constexpr Index kLine = 16;
     thread_local Eigen::VectorXf storage;
-    if (storage.size() < n_features + count + kLine) storage.resize(n_features + count + kLine);
+    if (storage.size() < rows_.length + count + kLine) storage.resize(rows_.length + count + kLine);
     return on_cache_line(storage.data());
   }
 };
 
 }  // namespace
 
-std::unique_ptr<RowLayout> dense_rows(const double* values, Index rows, Index features, Index stride,
-                                      RowOrder order) {
-  return std::make_unique<DenseRows<double>>(values, rows, features, stride, order);
+std::unique_ptr<RowLayout> dense_rows(const Rows<double>& rows, Index height) {
+  return std::make_unique<DenseRows<double>>(rows, height, rows.length);
 }
 
-std::unique_ptr<RowLayout> dense_rows(const float* values, Index rows, Index features, Index stride,
-                                      RowOrder order) {
-  return std::make_unique<DenseRows<float>>(values, rows, features, stride, order);
+std::unique_ptr<RowLayout> dense_rows(const Rows<float>& rows, Index height) {
+  return std::make_unique<DenseRows<float>>(rows, height, rows.length);
 }
 
-std::unique_ptr<RowLayout> rough_rows(const float* values, Index rows, Index features, Index stride,
-                                      RowOrder order) {
-  return std::make_unique<RoughRows>(values, rows, features, stride, order);
+std::unique_ptr<RowLayout> rough_rows(const Rows<float>& rows, Index height, Index features) {
+  return std::make_unique<RoughRows>(rows, height, features);
 }
 
 }  // namespace groupmtl

@@ -12,7 +12,8 @@ Problem::Problem(std::shared_ptr<const DataTerm> data, ModelSpace model_space)
     : n_features(data->n_features),
       n_tasks(data->n_tasks),
       space(std::move(model_space)),
-      data_(std::move(data)), is_centred_(!space.center.isZero(0)) {
+      data_(std::move(data)),
+      is_centred_(!space.center.isZero(0)) {
   const Index p = n_features + 1;
   require(space.center.size() == n_features && space.multiplier.size() == p && space.shared.size() == p &&
               space.shared_ridge.size() == p && space.task_weight.size() == n_tasks &&
@@ -34,11 +35,13 @@ void Problem::from_raw(const double* raw, double scale, double* out) const {
 void Problem::expand(MatrixView point) const {
   raw_.resize(n_features + 1, n_tasks);
   const Vector common = space.shared.cwiseProduct(point.col(n_tasks));
-  parallel_for(n_tasks, 6.0 * raw_.size(), [&](Index t) { to_raw(point.col(t).data(), common.data(), &raw_(0, t)); });
+  parallel_for(n_tasks, 6.0 * raw_.size(),
+               [&](Index t) { to_raw(point.col(t).data(), common.data(), &raw_(0, t)); });
 }
 
 double Problem::contract(MatrixView point, MatrixSlot out) const {
-  parallel_for(n_tasks, 6.0 * raw_.size(), [&](Index t) { from_raw(&raw_out_(0, t), space.task_weight[t], &out(0, t)); });
+  parallel_for(n_tasks, 6.0 * raw_.size(),
+               [&](Index t) { from_raw(&raw_out_(0, t), space.task_weight[t], &out(0, t)); });
   auto common = out.col(n_tasks);
   common.setZero();
   if (!space.shared.isZero(0)) {
@@ -89,7 +92,8 @@ void Problem::task_hessian(const Vector& curvature, Index task, MatrixSlot out) 
   double* last = &out(0, n_features);
   for (Index j = 0; j <= n_features; ++j) {
     double* column = &out(0, j);
-    if (is_centred_ && j < n_features) loops->combine(n_features + 1, 1, column, -space.center[j], last, column);
+    if (is_centred_ && j < n_features)
+      loops->combine(n_features + 1, 1, column, -space.center[j], last, column);
     from_raw(column, weight * space.multiplier[j], column);
   }
 }

@@ -66,8 +66,8 @@ class Problem {
   // task's mean row. Both are (d + 1) x T.
   void task_moments(const Vector& curvature, Matrix& spread, Matrix& lean) const;
 
-  // raw = the map of v + added from model space, and out = scale times the adjoint map of `raw`. All have d + 1
-  // entries, `added` may be null, and an output may be an input.
+  // raw = the map of v + added from model space, and out = scale times the adjoint map of `raw`. All have d +
+  // 1 entries, `added` may be null, and an output may be an input.
   void to_raw(const double* v, const double* added, double* raw) const;
   void from_raw(const double* raw, double scale, double* out) const;
 

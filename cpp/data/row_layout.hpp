@@ -50,15 +50,12 @@ struct RowOrder {
   Index size;
 };
 
-// Rows are `stride` numbers apart, each contiguous.
-std::unique_ptr<RowLayout> dense_rows(const double* values, Index rows, Index features, Index stride,
-                                      RowOrder order);
-
-std::unique_ptr<RowLayout> dense_rows(const float* values, Index rows, Index features, Index stride,
-                                      RowOrder order);
-// The same with arithmetic in single precision, which is twice as fast and good to six digits.
-std::unique_ptr<RowLayout> rough_rows(const float* values, Index rows, Index features, Index stride,
-                                      RowOrder order);
+// Among `height` stored rows. Their `order` must not be null.
+std::unique_ptr<RowLayout> dense_rows(const Rows<double>& rows, Index height);
+std::unique_ptr<RowLayout> dense_rows(const Rows<float>& rows, Index height);
+// The same with arithmetic in single precision, which is twice as fast and good to six digits. Each row may
+// have zeros after its features.
+std::unique_ptr<RowLayout> rough_rows(const Rows<float>& rows, Index height, Index features);
 
 // Compressed sparse rows without duplicate entries.
 std::unique_ptr<RowLayout> sparse_rows(const double* values, const std::int32_t* columns,

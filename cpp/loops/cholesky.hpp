@@ -80,7 +80,8 @@ void invert_cholesky(Index n, Index height, double* factor, double* inverse, dou
 
 // Reading M is what costs, so each group of its rows serves both products at once.
 template <int Count, class Stored>
-GROUPMTL_INLINE const Stored* apply_rows(const Stored* rows, Index length, double scale, const double* given, double* result) {
+GROUPMTL_INLINE const Stored* apply_rows(const Stored* rows, Index length, double scale, const double* given,
+                                         double* result) {
   Pack<> sums[Count] = {};
   for (Index i = 0; i < length; i += kLanes) {
     for (int k = 0; k < Count; ++k) sums[k] += load(rows + k * length + i) * load(given + i);
@@ -96,10 +97,12 @@ GROUPMTL_INLINE const Stored* apply_rows(const Stored* rows, Index length, doubl
 }
 
 template <class Stored>
-void apply_inverse(Index n, const Stored* packed, double scale, const double* v, double* out, double* scratch) {
+void apply_inverse(Index n, const Stored* packed, double scale, const double* v, double* out,
+                   double* scratch) {
   const Index height = round_up(n, kLanes);
   double *given = scratch, *result = scratch + height;
-  for (Index i = 0; i < n; i += kLanes) store(given + i, load_before(v, i, n, 0)), store(result + i, Pack<>{});
+  for (Index i = 0; i < n; i += kLanes)
+    store(given + i, load_before(v, i, n, 0)), store(result + i, Pack<>{});
   Index done = 0;
   for (; done + kPackedRows <= n; done += kPackedRows)
     packed = apply_rows<kPackedRows>(packed, round_up(done + kPackedRows, kLanes), scale, given, result);

@@ -48,8 +48,8 @@ struct RowLoops {
   Loop add_squares;  // out += sum of in[i] x_i^2, elementwise
 };
 
-// A packed triangle lists its rows in groups of this many. Zeros fill each row up to the whole vectors that hold
-// its group's longest.
+// A packed triangle lists its rows in groups of this many. Zeros fill each row up to the whole vectors that
+// hold its group's longest.
 constexpr Index kPackedRows = 4;
 // The lasso's descent takes this many features at a time.
 constexpr Index kBatchFeatures = 4;
@@ -106,7 +106,8 @@ struct Loops {
   void (*invert_cholesky)(Index n, Index height, double* factor, double* inverse, double* scratch);
   // out = scale M'M v, for a packed lower-triangular M. `scratch` has room for 2 * height numbers.
   template <class Stored>
-  using ApplyInverse = void (*)(Index n, const Stored* packed, double scale, const double* v, double* out, double* scratch);
+  using ApplyInverse = void (*)(Index n, const Stored* packed, double scale, const double* v, double* out,
+                                double* scratch);
   ApplyInverse<double> apply_inverse;
   ApplyInverse<float> apply_float_inverse;
 

@@ -40,7 +40,8 @@ double combine(Index count, double a_scale, const double* a, double b_scale, con
 void combine_scaled(Index count, double a_scale, const double* a, double b_scale, const double* b,
                     const double* factors, double* out) {
   Index i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(out + i, load(factors + i) * (a_scale * load(a + i) + b_scale * load(b + i)));
+  for (; i + kLanes <= count; i += kLanes)
+    store(out + i, load(factors + i) * (a_scale * load(a + i) + b_scale * load(b + i)));
   for (; i < count; ++i) out[i] = factors[i] * (a_scale * a[i] + b_scale * b[i]);
 }
 

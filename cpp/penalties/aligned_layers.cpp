@@ -39,7 +39,8 @@ Chain follow(const LayerStrengths& strengths, Stepped square, double* each_gain 
 }  // namespace
 
 bool AlignedLayers::has_minimum() const {
-  return strengths_.beta + strengths_.lams[0] > 0 && (strengths_.gammas.head(strengths_.gammas.size() - 1).array() > 0).all();
+  return strengths_.beta + strengths_.lams[0] > 0 &&
+         (strengths_.gammas.head(strengths_.gammas.size() - 1).array() > 0).all();
 }
 
 Vector AlignedLayers::gains(double input) const {
@@ -98,7 +99,8 @@ void AlignedLayers::backward(MatrixView W, MatrixView upstream, MatrixSlot gradi
     cross_(j, j) = 2 * slopes_[j] * cross_(j, j) + weights_[j];
     for (Index i = j + 1; i < side; ++i) {
       const double apart = squares[i] - squares[j];
-      const double divided = apart > kNear * squares[i] ? (gains_[i] - gains_[j]) / apart : (slopes_[i] + slopes_[j]) / 2;
+      const double divided =
+          apart > kNear * squares[i] ? (gains_[i] - gains_[j]) / apart : (slopes_[i] + slopes_[j]) / 2;
       cross_(i, j) = cross_(j, i) = divided * (cross_(i, j) + cross_(j, i));
     }
   }
@@ -108,8 +110,8 @@ void AlignedLayers::backward(MatrixView W, MatrixView upstream, MatrixSlot gradi
   on_rows ? add_product(gradient, cross_, W) : add_product(gradient, W, cross_);
 }
 
-// With the output fixed, the input [a -t; t b] costs gamma (g_a + g_b) ab / (ab + t^2) in Z and L, and s t^2 more
-// in its own squares, where s a^2 = g_a (gamma + lam a^2) by the chain. That holds while Z and L stay
+// With the output fixed, the input [a -t; t b] costs gamma (g_a + g_b) ab / (ab + t^2) in Z and L, and s t^2
+// more in its own squares, where s a^2 = g_a (gamma + lam a^2) by the chain. That holds while Z and L stay
 // semidefinite, which is up to t = |a - b| sqrt(g_a g_b) / (g_a + g_b).
 Vector gains_from_turning(const Vector& inputs, const Vector& gains, double lam, double gamma) {
   const Vector stiffness = gains.array() * (gamma / inputs.array().square() + lam);

@@ -46,8 +46,8 @@ class AlignedLayers {
   Matrix mixer_, cross_, rotated_;
 };
 
-// Aligned layers can be a saddle, where turning two directions of a layer's input into each other lets Z and L
-// share the work for both. Returns about the most that each direction gains that way with any partner.
+// Aligned layers can be a saddle, where turning two directions of a layer's input into each other lets Z and
+// L share the work for both. Returns about the most that each direction gains that way with any partner.
 Vector gains_from_turning(const Vector& inputs, const Vector& gains, double lam, double gamma);
 
 }  // namespace groupmtl

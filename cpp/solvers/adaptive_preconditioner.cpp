@@ -45,7 +45,8 @@ void AdaptivePreconditioner::solve(MatrixView gradient, double gain, MatrixSlot 
   const Index d = problem_.n_features, tasks = problem_.n_tasks;
   const auto divide = [&](const double* from, double* to) { loops->combine(d, 1 / gain, from, 0, from, to); };
   scaled_.resizeLike(gradient);
-  for (Index t = 0; t < tasks; ++t) divide(gradient.col(t).data(), &scaled_(0, t)), scaled_(d, t) = gradient(d, t);
+  for (Index t = 0; t < tasks; ++t)
+    divide(gradient.col(t).data(), &scaled_(0, t)), scaled_(d, t) = gradient(d, t);
   scaled_.col(tasks) = gradient.col(tasks);
   solve(scaled_, out);
   for (Index t = 0; t < tasks; ++t) divide(&out(0, t), &out(0, t));

@@ -70,12 +70,12 @@ Descent solve_factored(const Problem& problem, const LayerStrengths& strengths, 
   const Problem::Rough rough(problem);
   Descent descent;
   Index steps = 0;
-  for (Index length = kFirstRoundSteps; !descent.converged && steps < stopping.max_iter;
-       length += length / 2) {
+  for (Index length = kFirstRoundSteps;
+       descent.history.empty() || (!descent.converged && steps < stopping.max_iter); length += length / 2) {
     FactoredObjective objective(problem, strengths, model);
     Vector x = flatten(model);
-    const Descent round =
-        minimize(objective.layered, x, {stopping.tol, std::min(length, stopping.max_iter - steps)});
+    const Descent round = minimize(objective.layered, x,
+                                   {stopping.tol, std::clamp<Index>(stopping.max_iter - steps, 0, length)});
     steps += length;
     descent.converged = round.converged;
     descent.history.insert(descent.history.end(), round.history.begin() + !descent.history.empty(),

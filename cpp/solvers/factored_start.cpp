@@ -2,7 +2,6 @@
 // and the descent is about as quick as with one layer. The factored form then starts at the rank found there.
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <random>
 
 #include "penalties/self_expression.hpp"
@@ -11,8 +10,6 @@
 
 namespace groupmtl {
 namespace {
-
-double knob(const char* name, double value) { return std::getenv(name) ? std::atof(std::getenv(name)) : value; }
 
 class AlignedObjective final : public ProblemObjective {
  public:
@@ -24,7 +21,9 @@ class AlignedObjective final : public ProblemObjective {
   double evaluate(const Vector& x, Vector& gradient) override {
     const auto point = as_point(problem_, x);
     const Index d = problem_.n_features, tasks = problem_.n_tasks;
-    const auto copy_edges = [&](MatrixView from, MatrixSlot to) { to.row(d) = from.row(d), to.col(tasks) = from.col(tasks); };
+    const auto copy_edges = [&](MatrixView from, MatrixSlot to) {
+      to.row(d) = from.row(d), to.col(tasks) = from.col(tasks);
+    };
     last_point_.resizeLike(point);
     copy_edges(point, last_point_);
     scratch_.resizeLike(last_point_);
@@ -59,7 +58,8 @@ class AlignedObjective final : public ProblemObjective {
 
 // Factors along the singular vectors would stay there, by symmetry. So the columns that could gain from
 // leaving them are shaken.
-Matrix factor_along(const Matrix& basis, const Vector& gains, const Vector& shakes, std::minstd_rand& random) {
+Matrix factor_along(const Matrix& basis, const Vector& gains, const Vector& shakes,
+                    std::minstd_rand& random) {
   Matrix factor = basis;
   for (Index j = 0; j < factor.cols(); ++j) {
     const double size = shakes[j] / std::sqrt(factor.rows());
@@ -71,31 +71,30 @@ Matrix factor_along(const Matrix& basis, const Vector& gains, const Vector& shak
 
 }  // namespace
 
-FactoredModel start_factored(const Problem& problem, const Matrix& point, const LayerStrengths& strengths,
+FactoredStart start_factored(const Problem& problem, const Matrix& point, const LayerStrengths& strengths,
                              bool hidden_tasks, const Stopping& stopping) {
-  const double kShake = knob("SH", 0.3);
+  // A column moves by about a third of its length. After half of that, descents fell back to the saddle.
+  constexpr double kShake = 0.5;
   // A direction whose first gain is below this share of the largest is on its way to zero.
   constexpr double kWeakestGain = 1e-4;
   const AlignedLayers layers(strengths);
   const Index n_inner = strengths.lams.size() - 1;
-  FactoredModel model{point, std::vector<Factors>(n_inner)};
+  FactoredStart start{{}, {point, std::vector<Factors>(n_inner)}, {}};
+  Matrix& first = start.aligned.point;
   SelfExpression svd(deviations(point), 1, 0);
   const auto write_first = [&] {
-    multiply(deviations(model.point), Matrix(svd.left * svd.values.asDiagonal()), transposed(svd.right));
+    multiply(deviations(first), Matrix(svd.left * svd.values.asDiagonal()), transposed(svd.right));
   };
   for (double& value : svd.values) value = layers.input_for(value);
   write_first();
 
-  double enough = 0;
   if (layers.has_minimum() && svd.values.size() > 0) {
     const Problem::Rough rough(problem);
     AlignedObjective objective(problem, strengths);
-    Vector x = model.point.reshaped();
-    const Descent descent = minimize(objective, x, {stopping.tol, stopping.max_iter});
-    enough = stopping.tol * descent.history.back();
-    if (knob("V", 0)) std::printf("aligned %zu steps %.8f\n", descent.history.size(), descent.history.back());
-    model.point = as_point(problem, x);
-    svd = SelfExpression(deviations(model.point), 1, 0);
+    Vector x = first.reshaped();
+    start.history = minimize(objective, x, stopping).history;
+    first = as_point(problem, x);
+    svd = SelfExpression(deviations(first), 1, 0);
   }
 
   Matrix gains(svd.values.size(), n_inner);
@@ -104,21 +103,27 @@ FactoredModel start_factored(const Problem& problem, const Matrix& point, const 
   svd.values.tail(gains.rows() - rank).setZero();
   write_first();
 
+  FactoredModel shaken = start.aligned;
   std::minstd_rand random(1);
   Vector inputs = svd.values.head(rank);
-  const Matrix left = svd.left.leftCols(rank), right = svd.right.leftCols(rank);
+  const Matrix left = svd.left.leftCols(hidden_tasks ? rank : 0), right = svd.right.leftCols(rank);
+  const double enough = start.history.empty() ? 0 : stopping.tol * start.history.back();
+  bool is_saddle = false;
   for (Index k = 0; k < n_inner; ++k) {
     const Vector whole = gains.col(k).head(rank), each = whole / (hidden_tasks ? 2 : 1);
     const Vector turning = gains_from_turning(inputs, whole, strengths.lams[k], strengths.gammas[k]);
     const Vector shakes = (turning.array() > enough).cast<double>() * (hidden_tasks ? kShake : 0);
-    if (knob("V", 0)) std::printf("rank %td shaken %td gain %g\n", rank, (shakes.array() > 0).count(), turning.sum() / 2);
-    Factors& factors = model.inner[k];
-    for (Matrix* factor : {&factors.A, &factors.B}) *factor = factor_along(right, each, shakes, random);
-    for (Matrix* factor : {&factors.C, &factors.D})
-      *factor = hidden_tasks ? factor_along(left, each, shakes, random) : Matrix(left.rows(), 0);
+    const auto factors = [&](const Vector& sizes) {
+      const auto along = [&](const Matrix& basis) { return factor_along(basis, each, sizes, random); };
+      return Factors{along(right), along(right), along(left), along(left)};
+    };
+    start.aligned.inner[k] = factors(Vector::Zero(rank));
+    shaken.inner[k] = factors(shakes);
+    is_saddle = is_saddle || shakes.sum() > 0;
     inputs.array() *= whole.array();
   }
-  return model;
+  if (is_saddle) start.shaken = std::move(shaken);
+  return start;
 }
 
 }  // namespace groupmtl

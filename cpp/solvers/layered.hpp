@@ -48,8 +48,16 @@ struct FactoredModel {
   std::vector<Factors> inner;
 };
 
-// Layers near a minimum, reached from those that reproduce the deviations of `point`.
-FactoredModel start_factored(const Problem& problem, const Matrix& point, const LayerStrengths& strengths,
+struct FactoredStart {
+  // Of the descent along aligned layers, and empty if there was none.
+  std::vector<double> history;
+  FactoredModel aligned;
+  // Where those are a saddle, a model beside it.
+  std::optional<FactoredModel> shaken;
+};
+
+// Descends from layers that reproduce the deviations of `point`. There must be two layers at least.
+FactoredStart start_factored(const Problem& problem, const Matrix& point, const LayerStrengths& strengths,
                              bool hidden_tasks, const Stopping& stopping);
 
 // Improves `model` in place, and writes the point that holds W_m.

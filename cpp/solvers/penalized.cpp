@@ -24,8 +24,10 @@ double evaluate_penalized(const Problem& problem, Penalty& penalty, MatrixView p
                     penalty_gradient.size() < kLargestHiddenSize;
   if (!hide) penalize(0);
   const double loss = hide ? problem.evaluate(point, gradient, penalize) : problem.evaluate(point, gradient);
-  parallel_for(problem.n_tasks, kSumCost * penalty_gradient.size(),
-               [&](Index t) { loops->combine(problem.n_features, 1, gradient.col(t).data(), 1, penalty_gradient.col(t).data(), gradient.col(t).data()); });
+  parallel_for(problem.n_tasks, kSumCost * penalty_gradient.size(), [&](Index t) {
+    loops->combine(problem.n_features, 1, gradient.col(t).data(), 1, penalty_gradient.col(t).data(),
+                   gradient.col(t).data());
+  });
   return loss + value;
 }
 

@@ -75,8 +75,8 @@ void Preconditioner::solve(MatrixView gradient, MatrixSlot out) const {
   common.setZero();
   if (problem_.space.shared.isZero(0)) return;
 
-  // H_t B_t^-1 = I - Omega_t B_t^-1, so the border needs no product with H_t. The tasks share their shapes, so
-  // each of those is applied once.
+  // H_t B_t^-1 = I - Omega_t B_t^-1, so the border needs no product with H_t. The tasks share their shapes,
+  // so each of those is applied once.
   const Metric& metric = blocks_->metric;
   const Index n_shapes = metric.mix.rows();
   common = gradient.col(tasks);
@@ -85,10 +85,12 @@ void Preconditioner::solve(MatrixView gradient, MatrixSlot out) const {
   common[d] += out.row(d).head(tasks).dot(blocks_->offset_ridge);
   Matrix by_shape(d, n_shapes);
   if (n_shapes) multiply(by_shape, deviations(out), transposed(metric.mix));
-  for (Index l = 0; l < n_shapes; ++l) add_product(common.head(d), transposed(metric.shapes[l]), by_shape.col(l));
+  for (Index l = 0; l < n_shapes; ++l)
+    add_product(common.head(d), transposed(metric.shapes[l]), by_shape.col(l));
   blocks_->solve_shared(common);
 
-  for (Index l = 0; l < n_shapes; ++l) multiply(by_shape.col(l), transposed(metric.shapes[l]), common.head(d));
+  for (Index l = 0; l < n_shapes; ++l)
+    multiply(by_shape.col(l), transposed(metric.shapes[l]), common.head(d));
   const double* shared = common.data();
   constexpr Index kRun = 8;  // tasks that share an allocation
   parallel_for((tasks + kRun - 1) / kRun, blocks_->cost, [&](Index run) {
@@ -97,7 +99,8 @@ void Preconditioner::solve(MatrixView gradient, MatrixSlot out) const {
     for (Index t = run * kRun; t < std::min((run + 1) * kRun, tasks); ++t) {
       loops->combine(d, metric.ridge[t], shared, 0, shared, pulled);
       for (Index l = 0; l < n_shapes; ++l) {
-        if (metric.mix(l, t) != 0) loops->combine(d, 1, pulled, metric.mix(l, t), by_shape.col(l).data(), pulled);
+        if (metric.mix(l, t) != 0)
+          loops->combine(d, 1, pulled, metric.mix(l, t), by_shape.col(l).data(), pulled);
       }
       pulled[d] = blocks_->offset_ridge[t] * shared[d];
       blocks_->solve(t, pulled, pulled);

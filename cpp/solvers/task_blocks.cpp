@@ -29,11 +29,14 @@ class DenseBlocks final : public TaskBlocks {
         d_(problem.n_features),
         factors_(d_ + 1, problem.n_tasks, (d_ + 1.0) * (d_ + 1.0) * problem.n_tasks > kMostDoubleEntries),
         shared_factor_(d_ + 1, 1) {
-    const Index p = d_ + 1, tasks = problem.n_tasks, pieces = std::clamp<Index>(tasks * p / 128, std::min<Index>(tasks, 2), std::min<Index>(tasks, 16));
+    const Index p = d_ + 1, tasks = problem.n_tasks,
+                pieces =
+                    std::clamp<Index>(tasks * p / 128, std::min<Index>(tasks, 2), std::min<Index>(tasks, 16));
     cost = 6.0 * p * p * tasks;
     Matrix parts = Matrix::Zero(p, p * pieces);
     parallel_for(pieces, problem.data().hessian_cost() + 4.0 * p * p * p * tasks, [&](Index piece) {
-      factorize(problem, curvature, tasks * piece / pieces, tasks * (piece + 1) / pieces, parts.middleCols(piece * p, p));
+      factorize(problem, curvature, tasks * piece / pieces, tasks * (piece + 1) / pieces,
+                parts.middleCols(piece * p, p));
     });
     if (space_.shared.isZero(0)) return;
     Matrix schur = space_.shared_ridge.asDiagonal();
@@ -95,7 +98,8 @@ class DenseBlocks final : public TaskBlocks {
     omega(d_, d_) = offset_ridge[task];
     for (Index l = 0; l < metric.mix.rows(); ++l) {
       const double mix = metric.mix(l, task);
-      for (Index j = 0; j < d_ && mix != 0; ++j) loops->combine(d_, 1, &omega(0, j), mix, &metric.shapes[l](0, j), &omega(0, j));
+      for (Index j = 0; j < d_ && mix != 0; ++j)
+        loops->combine(d_, 1, &omega(0, j), mix, &metric.shapes[l](0, j), &omega(0, j));
     }
   }
 
@@ -123,7 +127,8 @@ class RidgeBlocks : public TaskBlocks {
       offset_ridge[t] = positive(offset_ridge[t], 1e3 * diagonal[d_]);
       if (!shares) continue;
       // A task's term of S is at most its ridge in each of the n_t directions that its rows span.
-      const double half_point = std::max(metric.ridge[t], rows && rows->count(t) ? trace / rows->count(t) : 0);
+      const double half_point =
+          std::max(metric.ridge[t], rows && rows->count(t) ? trace / rows->count(t) : 0);
       schur.head(d_) += metric.ridge[t] * diagonal.head(d_) / (diagonal.head(d_) + half_point);
       schur[d_] += offset_ridge[t] * diagonal[d_] / (diagonal[d_] + offset_ridge[t]);
     }
@@ -187,7 +192,8 @@ class RowSpaceBlocks final : public RidgeBlocks {
       const double per_ridge = 1 / metric.ridge[t], shift = problem.space.multiplier[d_] / offset_ridge[t];
       Matrix factor(n, n);
       for (Index j = 0; j < n; ++j) {
-        for (Index i = j; i < n; ++i) factor(i, j) = roots[i] * roots[j] * (per_ridge * kernels[t](i, j) + shift);
+        for (Index i = j; i < n; ++i)
+          factor(i, j) = roots[i] * roots[j] * (per_ridge * kernels[t](i, j) + shift);
         factor(j, j) += 1;
       }
       invert_cholesky(factor);

@@ -20,7 +20,8 @@ class TaskBlocks {
   double cost = 0;
 
  protected:
-  TaskBlocks(const Problem& problem, Metric given) : metric(std::move(given)), offset_ridge(problem.space.offset_ridge) {}
+  TaskBlocks(const Problem& problem, Metric given)
+      : metric(std::move(given)), offset_ridge(problem.space.offset_ridge) {}
 };
 
 std::unique_ptr<TaskBlocks> dense_blocks(const Problem& problem, const Vector& curvature, Metric metric);

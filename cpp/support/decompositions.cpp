@@ -30,7 +30,9 @@ void copy_lower(MatrixView from, Eigen::Map<Matrix>& to) {
   for (Index j = 0; j < n; ++j) std::copy_n(from.col(j).data() + j, n - j, &to(j, j));
 }
 
-Index packed_length(Index row, Index side) { return padded(std::min((row / kPackedRows + 1) * kPackedRows, side)); }
+Index packed_length(Index row, Index side) {
+  return padded(std::min((row / kPackedRows + 1) * kPackedRows, side));
+}
 
 }  // namespace
 

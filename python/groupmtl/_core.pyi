@@ -148,8 +148,16 @@ def solve_fusion(
     problem: Problem, start: Floats, lam: float, ridge: float, tol: float, max_iter: int, /
 ) -> _Certified: ...
 def start_factored(
-    problem: Problem, start: Floats, lams: Floats, gammas: Floats, beta: float, hidden_tasks: bool, tol: float, max_iter: int, /
-) -> _Factored: ...
+    problem: Problem,
+    start: Floats,
+    lams: Floats,
+    gammas: Floats,
+    beta: float,
+    hidden_tasks: bool,
+    tol: float,
+    max_iter: int,
+    /,
+) -> tuple[Floats, _Factored, _Factored | None]: ...
 def solve_factored(
     problem: Problem,
     start: Floats,

@@ -373,7 +373,8 @@ CALLS = {
         "solve_trace_norm", lambda c: (c.problem(), c.point(), c.theta(), 0.5, 0.1, 1e-3, STEPS, c.weighted)
     ),
     **_direct(
-        "start_factored", lambda c: (c.problem(), c.point(), *c.positive(2, 1 + c.size()), 0.1, c.hidden(), 1e-6, STEPS)
+        "start_factored",
+        lambda c: (c.problem(), c.point(), *c.positive(2, 1 + c.size()), 0.1, c.hidden(), 1e-6, STEPS),
     ),
     **_direct("solve_factored", lambda c: (c.problem(), *c.factored(), 1e-6, STEPS)),
     **_direct("factored_gradient", lambda c: (c.problem(), *c.factored())),

@@ -157,7 +157,7 @@ def test_self_expression_ends_where_scipy_cannot_improve(name):
 def test_two_layers_reach_a_stationary_point(name):
     tasks, strengths = Tasks(name, levels=np.array([-1, 0, 1, 3])), (np.ones(2), np.full(2, 0.5), 0.1)
     single = core.solve_ridge(tasks.problem, tasks.zeros(), 1.0, 1e-6, 100)[0]
-    start = core.start_factored(tasks.problem, single, *strengths, True, 1e-6, 100)
+    start = core.start_factored(tasks.problem, single, *strengths, True, 1e-6, 100)[1]
     (_, _, converged), model = core.solve_factored(tasks.problem, *start, *strengths, 1e-12, 5000)
     _, (for_point, [for_factors]) = core.factored_gradient(tasks.problem, *model, *strengths)
     assert converged

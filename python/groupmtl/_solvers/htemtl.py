@@ -5,7 +5,7 @@ differs; for layer k either factors "A{k}" to "D{k}", with Z = AB' and L = CD', 
 and "task_factor", an F for which FF' is the last Z up to scale.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from groupmtl._data.problem import Problem, Solution
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
-# The single-task start only has to choose the basin.
-START_TOL = 1e-2
+# The single-task start only has to choose the basin. One layer has few of those, and needs less still.
+START_TOL, _ONE_LAYER_START_TOL = 1e-2, 0.1
 # A block need not be solved to the end, since the next sweep comes back to it.
 _BLOCK_STEPS = 50
 # By this factor the penalty's curvatures may change from one strength to the next, under one preconditioner.
@@ -34,8 +34,10 @@ class Objective:
         return self.lams, self.gammas, self.beta
 
 
-def _single_task_start(problem: Problem, objective: Objective, max_iter: int) -> Floats:
-    return core.solve_ridge(problem.native, problem.zeros(), objective.beta, START_TOL, max_iter)[0]
+def _single_task_start(
+    problem: Problem, objective: Objective, max_iter: int, tol: float = START_TOL
+) -> Floats:
+    return core.solve_ridge(problem.native, problem.zeros(), objective.beta, tol, max_iter)[0]
 
 
 def closed_form_factors(W: Floats, lam: float, gamma: float, hidden_tasks: bool) -> list[Floats]:
@@ -77,7 +79,10 @@ def solve_spectral(
     problem: Problem, objective: Objective, start: Solution | None, tol: float, max_iter: int, final: bool
 ) -> Solution:
     """One layer, with Z and L minimised out in closed form."""
-    point = _single_task_start(problem, objective, max_iter) if start is None else problem.admit(start.point)
+    if start is None:
+        point = _single_task_start(problem, objective, max_iter, _ONE_LAYER_START_TOL)
+    else:
+        point = problem.admit(start.point)
     lam, gamma = objective.lams[0], objective.gammas[0]
     if lam == 0 or gamma == 0:
         # What is left is a ridge, for which more digits cost one more Newton step.
@@ -94,20 +99,30 @@ def solve_factored(
 ) -> Solution:
     """Several layers: the inner ones factored, the last in closed form."""
     n_inner = len(objective.lams) - 1
+
+    def descend(first: Floats, inner: list[list[Floats]], steps: int) -> Solution:
+        solved, model = core.solve_factored(problem.native, first, inner, *objective.strengths, tol, steps)
+        return Solution.of(solved, first=model[0], **_factor_state(solved[0], objective, model[1], final))
+
     if start is not None and _continues(start, n_inner, objective.hidden_tasks):
-        first = problem.admit(start.state["first"])
         inner = [[start.state[f"{name}{k}"] for name in "ABCD"] for k in range(n_inner)]
-    else:
-        point = (
-            _single_task_start(problem, objective, max_iter) if start is None else problem.admit(start.point)
-        )
-        first, inner = core.start_factored(
-            problem.native, point, *objective.strengths, objective.hidden_tasks, tol, max_iter
-        )
-    solved, (first, inner) = core.solve_factored(
-        problem.native, first, inner, *objective.strengths, tol, max_iter
+        return descend(problem.admit(start.state["first"]), inner, max_iter)
+
+    point = _single_task_start(problem, objective, max_iter) if start is None else problem.admit(start.point)
+    earlier, aligned, shaken = core.start_factored(
+        problem.native, point, *objective.strengths, objective.hidden_tasks, tol, max_iter
     )
-    return Solution.of(solved, first=first, **_factor_state(solved[0], objective, inner, final))
+    left = max_iter - len(earlier[1:])
+    tried = descend(*shaken, left) if shaken and left else None
+    if tried and tried.history[-1] < earlier.min(initial=np.inf):
+        found = tried
+    else:
+        found = descend(*aligned, left)
+        found = replace(found, converged=found.converged and (tried is None or tried.converged))
+    # The best objective so far, since a shake raises it at first.
+    steps = np.append(earlier, found.history[bool(len(earlier)) :])
+    history = np.append(np.minimum.accumulate(steps[:-1]).clip(found.history[-1]), found.history[-1])
+    return replace(found, history=history, n_iter=max(len(history) - 1, 1))
 
 
 def _continues(start: Solution, n_inner: int, hidden_tasks: bool) -> bool:
