@@ -2,11 +2,7 @@
 //
 // A kernel's share is the larger of its flop rate over the peak and its byte rate over the bandwidth of a
 // plain sum over a buffer of its size: the roofline. A small share marks the next thing to tune.
-#include <Eigen/Cholesky>
-#include <Eigen/Eigenvalues>
-#include <Eigen/SVD>
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <functional>
 #include <numeric>
@@ -16,8 +12,10 @@
 #include "data/row_term.hpp"
 #include "penalties/hte_layer.hpp"
 #include "penalties/self_expression.hpp"
+#include "references.hpp"
 #include "solvers/admm.hpp"
 #include "solvers/preconditioner.hpp"
+#include "support/instruction_sets.hpp"
 #include "support/linalg.hpp"
 
 using namespace groupmtl;
@@ -25,44 +23,6 @@ using namespace groupmtl;
 namespace {
 
 volatile double sink;
-
-// The fastest run within a fifth of a second, and at least three.
-double seconds(const std::function<void()>& run) {
-  using Clock = std::chrono::steady_clock;
-  double best = INFINITY, total = 0;
-  for (int runs = 0; runs < 3 || total < 0.2; ++runs) {
-    const auto start = Clock::now();
-    run();
-    const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
-    best = std::min(best, elapsed), total += elapsed;
-  }
-  return best;
-}
-
-// Twelve independent chains of multiply-adds in registers.
-double peak_flops() {
-  using namespace Eigen::internal;
-  using Packet = packet_traits<double>::type;
-  constexpr int kChains = 12, kSteps = 100000;
-  const double time = seconds([] {
-    const Packet factor = pset1<Packet>(0.5 + 0 * sink);
-    Packet chains[kChains];
-    for (int c = 0; c < kChains; ++c) chains[c] = pset1<Packet>(c);
-    for (int i = 0; i < kSteps; ++i) {
-      for (Packet& chain : chains) chain = pmadd(chain, factor, factor);
-    }
-    for (const Packet& chain : chains) sink = predux(chain);
-  });
-  return 2.0 * packet_traits<double>::size * kChains * kSteps / time;
-}
-
-// Four streams at once, as one cannot keep the memory busy.
-double bandwidth(double bytes) {
-  const Index length = std::max<Index>(static_cast<Index>(bytes / 32), 4096);
-  const Matrix buffer = Matrix::Ones(length, 4);
-  return 32.0 * length /
-         seconds([&] { sink = (buffer.col(0) + buffer.col(1) + buffer.col(2) + buffer.col(3)).sum(); });
-}
 
 void report(const char* name, double flops, double bytes, const std::function<void()>& run) {
   static const double peak = peak_flops();
@@ -103,6 +63,14 @@ void time_kernels(const char* name, Index tasks, Index rows, Index d) {
          [&] { counts.evaluate(point, gradient); });
   report("squared loss and gradient", 4.0 * X.size(), 8.0 * X.size(),
          [&] { squared.evaluate(point, gradient); });
+
+  const Eigen::MatrixXf singles = X.cast<float>();
+  const Problem rough = problem_over(
+      std::make_shared<RowTerm>(rough_rows({singles.data(), d, d, order.data(), n}, n, d), starts,
+                                groupmtl::logistic(), Responses{y.data(), nullptr, nullptr}));
+  // The peak in single precision is twice as high, so its flops count half.
+  report("logistic, single precision", 2.0 * X.size(), 4.0 * X.size(),
+         [&] { rough.evaluate(point, gradient); });
 
   const Metric ridge{Vector::Ones(tasks), {}, {}};
   if (rows > d) {
@@ -149,34 +117,27 @@ void time_kernels(const char* name, Index tasks, Index rows, Index d) {
 
 // The core's own decompositions stay only while they beat Eigen's.
 void compare_decompositions(Index side) {
-  const Matrix A = Matrix::Random(side, side), gram = A * A.transpose() + Matrix::Identity(side, side);
-  Matrix out, factor;
+  const Matrix A = Matrix::Random(side, side),
+               gram = product(A, transposed(A)) + Matrix::Identity(side, side);
+  Matrix out;
   Vector values;
-  Eigen::SelfAdjointEigenSolver<Matrix> eigen(side);
-  const double eigen_gain =
-      seconds([&] { eigen.compute(gram); }) / seconds([&] { symmetric_eigen(gram, values, out); });
-  const double cholesky_gain = seconds([&] {
-                                 factor = gram;
-                                 sink = Eigen::LLT<MatrixSlot>(factor).info();
-                                 factor.triangularView<Eigen::Lower>().solveInPlace(out.setIdentity());
-                               }) /
-                               seconds([&] { invert_cholesky(out = gram); });
-  const double svd_gain =
-      seconds([&] {
-        sink = Eigen::BDCSVD<Matrix>(A, Eigen::ComputeThinU | Eigen::ComputeThinV).singularValues()[0];
-      }) /
-      seconds([&] { sink = Svd(A).values[0]; });
+  const EigenSeconds theirs = eigen_seconds(side, gram.data(), A.data());
+  const double eigen_gain = theirs.eigenvectors / seconds([&] { symmetric_eigen(gram, values, out); });
+  const double cholesky_gain = theirs.inverse_cholesky / seconds([&] { invert_cholesky(out = gram); });
+  const double svd_gain = theirs.svd / seconds([&] { sink = Svd(A).values[0]; });
   std::printf("  side %3td: eigenvectors %.2f, inverse Cholesky factor %.2f, SVD %.2f\n", side, eigen_gain,
               cholesky_gain, svd_gain);
 }
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
+  const std::string set = argc > 1 ? argv[1] : instruction_sets().back();
+  use_instruction_set(set);
   set_thread_limit(1);
   std::printf(
-      "One thread. Peak %.1f GFLOP/s; bandwidth %.0f GB/s over 1 MB, %.0f over 8 MB, %.0f over 256 MB\n",
-      peak_flops() / 1e9, bandwidth(1e6) / 1e9, bandwidth(8e6) / 1e9, bandwidth(256e6) / 1e9);
+      "One thread, %s. Peak %.1f GFLOP/s; bandwidth %.0f GB/s over 1 MB, %.0f over 8 MB, %.0f over 256 MB\n",
+      set.c_str(), peak_flops() / 1e9, bandwidth(1e6) / 1e9, bandwidth(8e6) / 1e9, bandwidth(256e6) / 1e9);
   std::printf("Eigen's time over the core's\n");
   for (const Index side : {8, 20, 28, 45, 64, 139, 400}) compare_decompositions(side);
   time_kernels("School size", 139, 83, 27);

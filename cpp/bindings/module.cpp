@@ -14,6 +14,7 @@ void bind_families(pybind11::module_& module);
 void bind_trees(pybind11::module_& module);
 void bind_solvers(pybind11::module_& module);
 void bind_lasso(pybind11::module_& module);
+void bind_linalg(pybind11::module_& module);
 void bind_mixed(pybind11::module_& module);
 void bind_arrays(pybind11::module_& module);
 
@@ -48,6 +49,7 @@ PYBIND11_MODULE(_core, module) {
   bind_baselines(module);
   bind_trees(module);
   bind_lasso(module);
+  bind_linalg(module);
   bind_mixed(module);
   bind_drift(module);
   bind_arrays(module);

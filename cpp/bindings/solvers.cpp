@@ -247,25 +247,6 @@ void bind_kernels(py::module_& module) {
       released);
 }
 
-// For the tests, which compare them with LAPACK's.
-void bind_decompositions(py::module_& module) {
-  module.def("svd", [](const Matrix& A) {
-    const Svd svd(A);
-    return std::make_tuple(svd.left, svd.values, svd.right);
-  });
-  module.def("symmetric_eigen", [](const Matrix& A) {
-    require(A.rows() == A.cols(), "The matrix must be square.");
-    std::pair<Vector, Matrix> found;
-    symmetric_eigen(A, found.first, found.second);
-    return found;
-  });
-  module.def("invert_cholesky", [](Matrix A) {
-    require(A.rows() == A.cols(), "The matrix must be square.");
-    invert_cholesky(A);
-    return A;
-  });
-}
-
 }  // namespace
 
 void bind_solvers(py::module_& module) {
@@ -274,7 +255,6 @@ void bind_solvers(py::module_& module) {
   bind_factored(module);
   bind_alternation(module);
   bind_kernels(module);
-  bind_decompositions(module);
 }
 
 }  // namespace groupmtl

@@ -10,7 +10,8 @@
 #include <immintrin.h>
 #endif
 
-#ifdef __GNUC__
+#if defined(__GNUC__) || defined(__clang__)
+#define GROUPMTL_HAS_VECTORS
 #define GROUPMTL_INLINE inline __attribute__((always_inline))
 #else
 #define GROUPMTL_INLINE inline
@@ -27,7 +28,7 @@ constexpr int kLanes = kLanesOf<double>;
 
 template <class Real, int Lanes>
 struct PackOf {
-#ifdef __GNUC__
+#ifdef GROUPMTL_HAS_VECTORS
   typedef Real Type __attribute__((vector_size(Lanes * sizeof(Real))));
 #endif
 };
@@ -69,7 +70,7 @@ GROUPMTL_INLINE void store(Real* to, Packed pack) {
 
 template <class To, int Lanes, class From>
 GROUPMTL_INLINE Pack<To, Lanes> convert(From pack) {
-#ifdef __GNUC__
+#ifdef GROUPMTL_HAS_VECTORS
   if constexpr (Lanes > 1) return __builtin_convertvector(pack, Pack<To, Lanes>);
 #endif
   if constexpr (Lanes == 1) return static_cast<To>(pack);
@@ -139,7 +140,7 @@ GROUPMTL_INLINE void store_before(double* target, Index first, Index count, Pack
 }
 
 GROUPMTL_INLINE void prefetch([[maybe_unused]] const void* address) {
-#ifdef __GNUC__
+#ifdef GROUPMTL_HAS_VECTORS
   __builtin_prefetch(address);
 #endif
 }

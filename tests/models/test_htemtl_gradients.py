@@ -93,3 +93,27 @@ def test_factored_layers(classify, n_layers):
     assert value == pytest.approx(objective(arrays))
     for index, found in enumerate([point[:-1, :-1].T, *(each for layer in inner for each in layer)]):
         assert_gradient(found, objective, arrays, index)
+
+
+@pytest.mark.parametrize("lams", [(0.5, 0.1), (0.5, 0.2, 0.1), (0.0, 0.3)])
+@pytest.mark.parametrize(("n_tasks", "n_features"), [(4, 7), (7, 4)])
+@pytest.mark.parametrize("hidden_tasks", [False, True])
+def test_aligned_layers_end_at_a_stationary_point_of_the_factored_form(
+    lams, n_tasks, n_features, hidden_tasks
+):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((n_tasks, 30, n_features + 2))
+    rows[..., -2], rows[..., -1] = (
+        1,
+        np.einsum("tij,tj->ti", rows[..., :-2], rng.standard_normal((n_tasks, n_features))),
+    )
+    term, ones = core.gram_term(rows.transpose(0, 2, 1) @ rows / 30), np.ones(n_features + 1)
+    problem = core.Problem(term, np.zeros(n_features), ones, ones, ones, np.ones(n_tasks), np.ones(n_tasks))
+    strengths = np.array(lams), np.full(len(lams), 0.1), 0.05
+    start = core.solve_ridge(problem, np.zeros((n_tasks + 1, n_features + 1)), 0.05, 1e-6, 100)[0]
+    history, aligned, _ = core.start_factored(problem, start, *strengths, hidden_tasks, 1e-14, 2000)
+    value, (for_point, for_layers) = core.factored_gradient(problem, *aligned, *strengths)
+    assert value == pytest.approx(history[-1], rel=1e-9)
+    assert aligned[1][0][0].shape[1] >= 2
+    for gradient in [for_point, *(factor for layer in for_layers for factor in layer)]:
+        assert np.abs(gradient).max(initial=0) < 1e-5

@@ -11,7 +11,10 @@ from groupmtl._support.native import INSTRUCTION_SET, RUNNABLE
 
 TESTS = Path(__file__).parents[1]
 NUMERICAL = [
+    "core/test_loops.py",
+    "core/test_decompositions.py",
     "data/test_data_term.py",
+    "models/test_single_precision.py",
     "public/test_kernels.py",
     "models/test_htemtl_gradients.py",
     "models/test_hypergradients.py",
