@@ -51,7 +51,7 @@ bool narrow(Index count, const double* in, double scale, float* out) {
            const auto value = scale * load<double, kCount>(in + i), size = most(value, -value),
                       zero = spread<double, kCount>(0);
            store(out + i, convert<float, kCount>(size < kSmallestSingle ? zero : value));
-           return (size >= kSmallestSingle) & (size < kLargestSingle) ? zero : size;
+           return ((size >= kSmallestSingle) & (size < kLargestSingle)) ? zero : size;
          });
 }
 

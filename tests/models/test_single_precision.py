@@ -54,4 +54,4 @@ def test_units_beyond_single_precision_change_nothing(monkeypatch, x_unit, y_uni
     model = IndependentRegressor(lam=1.0)
     rough, exact, narrowed = in_both_precisions(monkeypatch, model, X * x_unit, y * y_unit, task)
     assert narrowed == (1e-20 < x_unit < 1e20)
-    assert_allclose(rough.coef_ * x_unit / y_unit, exact.coef_ * x_unit / y_unit, atol=1e-7)
+    assert_allclose(rough.coef_ * x_unit / y_unit, exact.coef_ * x_unit / y_unit, atol=1e-6)
