@@ -19,6 +19,7 @@ from groupmtl._data.problem import Setting
 from groupmtl._families import Gaussian
 from groupmtl._input import read_training
 from groupmtl._solvers import bilevel
+from groupmtl._solvers.fit import Fit
 from groupmtl._support.native import core
 from groupmtl._support.threads import kernel_threads
 from groupmtl.datasets import make_bigmtl_regression
@@ -125,6 +126,7 @@ def implicit_speed(data, lam, eps, rounds):
     rows, setting, n_tasks = row_data(data.X, data.y, data.task), Setting(**PAPER), len(data.groups)
     W = fit(GroupTraceNormRegressor(lam=lam, eps=eps, **PAPER), data).coef_
     theta, point = (np.eye(3)[data.groups] + 1 / 3) / 2, np.pad(W, (0, 1))
+    whole = Fit.start(rows, setting)
     strengths = lam / np.sqrt(2), eps, 0.04 * np.linalg.norm(W, 2)
     X, y = data.X.reshape(n_tasks, -1, W.shape[1]), data.y.reshape(n_tasks, -1)
 
@@ -134,8 +136,10 @@ def implicit_speed(data, lam, eps, rounds):
         return implicit_descent(X, y, masks, theta, W, *strengths, bilevel.INNER_TOL, FIT_STEPS)
 
     def in_cpp():
-        splits = bilevel.fresh_splits(rows, setting, np.random.RandomState(0))
-        return bilevel.descend(theta, bilevel.Implicit(*strengths, [point]), splits, FIT_STEPS, fresh=True)
+        gradient = bilevel.on_fresh_halves(
+            bilevel.Implicit(*strengths, [point]), whole, 3, np.random.RandomState(0)
+        )
+        return core.descend_memberships(theta, gradient, FIT_STEPS, True)
 
     def upper_objective(found):
         """On other splits, solved exactly."""

@@ -3,6 +3,7 @@
 #include "solvers/hypergradient.hpp"
 #include "solvers/memberships.hpp"
 #include "solvers/penalized.hpp"
+#include "solvers/rough_halves.hpp"
 #include "solvers/splitting.hpp"
 
 namespace groupmtl {
@@ -37,6 +38,20 @@ void bind_bilevel(py::module_& module) {
                });
                return py::make_tuple(result.value, result.gradient, rows_from(result.point));
              });
+  py::class_<RoughHalves>(module, "RoughHalves", py::module_local())
+      .def(py::init([](const Problem& whole, const Array<double>& rows, std::vector<Index> starts,
+                       const Array<double>& start, double lam, double eps, double mu) {
+        const auto columns = columns_of(rows, whole.n_features + 2, rows.ndim() ? rows.shape(0) : 0);
+        const auto point = point_of(whole, start);
+        return without_gil([&] {
+          return std::make_unique<RoughHalves>(whole, columns, std::move(starts), point, lam, eps, mu);
+        });
+      }))
+      .def("resolves", &RoughHalves::resolves)
+      .def("hypergradient", [](RoughHalves& self, const Matrix& theta, const Array<bool>& held, double tol) {
+        const std::vector<bool> mask(held.data(), held.data() + held.size());
+        return without_gil([&] { return self.hypergradient(theta, mask, tol); });
+      });
   module.def("unrolled_hypergradient", [](const Problem& train, const Problem& validation,
                                           const Matrix& theta, double lam, double eps, Index steps,
                                           const std::vector<Matrix>& dual) {

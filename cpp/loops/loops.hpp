@@ -30,6 +30,17 @@ struct Product {
   bool is_lower = false;    // leaves the entries above the diagonal alone
 };
 
+// out += left * right, in single precision. `out` and `left` have columns of `height`, which is whole
+// vectors, and the entry (k, j) of `right` lies at k * down + j * across.
+struct SingleProduct {
+  float* out;
+  const float *left, *right;
+  Index height, cols, depth, down, across;
+  bool overwrites;
+};
+// The most rows of a matrix that is inverted in single precision.
+constexpr Index kTallestSingles = 64;
+
 // Row i has `length` numbers and starts at values + order[i] * stride. A null `order` counts from zero.
 template <class Stored>
 struct Rows {
@@ -57,6 +68,7 @@ constexpr Index kBatchFeatures = 4;
 struct Loops {
   // Doubles in a vector register.
   Index lanes;
+  Index single_lanes;
 
   void (*add_product)(const Product& product);
 
@@ -89,7 +101,7 @@ struct Loops {
   bool (*symmetric_eigen)(Index n, Index height, double* matrix, double* values, double* scratch);
   // As support/gram_eigens.hpp, for at most `lanes` matrices. `scratch` starts a cache line, and has room for
   // lanes * n * (n + 3) numbers. Returns whether they were finite and converged.
-  bool (*gram_eigens)(Index n, Index count, double* matrices, double* values, double* scratch);
+  bool (*gram_eigens)(Index n, Index height, Index count, double* matrices, double* values, double* scratch);
 
   // On matrices with no gaps between columns. The first scales rows or columns, and `out` may be `in`.
   void (*scale_lines)(Index rows, Index cols, const double* in, const double* scales, bool on_rows,
@@ -100,6 +112,19 @@ struct Loops {
   // out[j] += scale * (column j of a) . (column j of b)
   void (*add_column_dots)(Index rows, Index cols, const double* a, const double* b, double scale,
                           double* out);
+
+  // In single precision, on columns whose `height` is whole vectors. The first two are as their namesakes,
+  // and the eigenvectors get zeros for padding.
+  bool (*single_gram_eigens)(Index n, Index height, Index count, float* matrices, float* values,
+                             float* scratch);
+  void (*scale_single_lines)(Index height, Index cols, const float* in, const float* scales, bool on_rows,
+                             float* out);
+  void (*add_single_product)(const SingleProduct& product);
+  // Multiplies each of `count` blocks, which have `side` columns, by its own column of `in`.
+  void (*multiply_single_blocks)(Index height, Index side, Index count, const float* blocks, const float* in,
+                                 float* out);
+  // In place, for a positive semidefinite matrix. Dependent columns are treated as by `invert_cholesky`.
+  void (*invert_singles)(Index height, Index n, float* matrix);
 
   // Reads the lower triangle of `factor`, spoils it, and writes the inverse of its Cholesky factor. Both are
   // padded as above, and `scratch` has room for n numbers.

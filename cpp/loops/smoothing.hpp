@@ -7,28 +7,29 @@ namespace groupmtl {
 namespace {
 
 // Calls visit(i, lanes) on the whole vectors in `count`, and then on the single numbers.
-template <class Visit>
+template <int Lanes = kLanes, class Visit>
 GROUPMTL_INLINE void for_each_pack(Index count, const Visit& visit) {
   Index i = 0;
-  for (; i + kLanes <= count; i += kLanes) visit(i, Constant<kLanes>());
+  for (; i + Lanes <= count; i += Lanes) visit(i, Constant<Lanes>());
   for (; i < count; ++i) visit(i, Constant<1>());
 }
 
-void scale_lines(Index rows, Index cols, const double* in, const double* scales, bool on_rows, double* out) {
+template <class Real>
+void scale_lines(Index rows, Index cols, const Real* in, const Real* scales, bool on_rows, Real* out) {
   // The inner loop runs along a row, since columns are short, over as many as stay in the first-level cache.
   const Index stretch = 1 + 1024 / (rows + 1);
   for (; cols > stretch; cols -= stretch, in += rows * stretch, out += rows * stretch) {
     scale_lines(rows, stretch, in, scales, on_rows, out);
     if (!on_rows) scales += stretch;
   }
-  for_each_pack(rows, [=](Index i, auto lanes) {
+  for_each_pack<kLanesOf<Real>>(rows, [=](Index i, auto lanes) {
     constexpr int kCount = decltype(lanes)::value;
     if (on_rows) {
-      const auto scale = load<double, kCount>(scales + i);
-      for (Index at = i; at < rows * cols; at += rows) store(out + at, scale * load<double, kCount>(in + at));
+      const auto scale = load<Real, kCount>(scales + i);
+      for (Index at = i; at < rows * cols; at += rows) store(out + at, scale * load<Real, kCount>(in + at));
     } else {
       for (Index j = 0, at = i; j < cols; ++j, at += rows)
-        store(out + at, scales[j] * load<double, kCount>(in + at));
+        store(out + at, scales[j] * load<Real, kCount>(in + at));
     }
   });
 }

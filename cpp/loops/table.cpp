@@ -6,12 +6,14 @@
 #include "loops/lanes.hpp"
 #include "loops/products.hpp"
 #include "loops/rows.hpp"
+#include "loops/singles.hpp"
 #include "loops/smoothing.hpp"
 #include "loops/vectors.hpp"
 
 namespace groupmtl {
 
 extern constexpr Loops GROUPMTL_LOOPS{kLanes,
+                                      kSingleLanes,
                                       add_product,
                                       dot,
                                       combine,
@@ -25,11 +27,16 @@ extern constexpr Loops GROUPMTL_LOOPS{kLanes,
                                       logarithms,
                                       logistic,
                                       symmetric_eigen,
-                                      gram_eigens,
-                                      scale_lines,
+                                      gram_eigens<double>,
+                                      scale_lines<double>,
                                       transpose,
                                       divide_differences,
                                       add_column_dots,
+                                      gram_eigens<float>,
+                                      scale_lines<float>,
+                                      add_single_product,
+                                      multiply_single_blocks,
+                                      invert_singles,
                                       invert_cholesky,
                                       apply_inverse<double>,
                                       apply_inverse<float>,

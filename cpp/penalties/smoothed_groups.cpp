@@ -100,7 +100,7 @@ void SmoothedGroupPenalty::pull_back(MatrixView adjoint, MatrixSlot theta_adjoin
   for (Index l = 0; l < theta_adjoint.cols(); ++l)
     groups_[l].add_theta_adjoint(point_, direction_, settings_.lam, theta_adjoint.col(l));
   if (!W_adjoint) return;
-  *W_adjoint += settings_.eps * adjoint;
+  if (settings_.eps > 0) *W_adjoint += settings_.eps * adjoint;
   add_over_groups(&SmoothedNorm::add_hessian_product, *W_adjoint);
 }
 

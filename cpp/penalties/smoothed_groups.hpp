@@ -28,7 +28,7 @@ class SmoothedGroupPenalty final : public Penalty {
   void pull_back(MatrixView adjoint, MatrixSlot theta_adjoint, Matrix* W_adjoint = nullptr);
 
   // Each group's eigenvectors, and then each one's eigenvalues. With them `restore` returns to this W without
-  // decomposing again.
+  // decomposing again, and borrows them.
   const Matrix& spectra() const { return spectra_; }
   void restore(MatrixView W, MatrixView spectra);
   std::vector<Matrix> arguments() const;

@@ -8,16 +8,14 @@
 namespace groupmtl {
 namespace {
 
-// `out` may be `in`.
-void scale_lines(const Matrix& in, const Vector& scales, bool on_rows, Matrix& out) {
-  out.resizeLike(in);
+// `out` may be `in`, which has no gaps between columns.
+void scale_lines(MatrixView in, const Vector& scales, bool on_rows, Matrix& out) {
+  out.resize(in.rows(), in.cols());
   loops->scale_lines(in.rows(), in.cols(), in.data(), scales.data(), on_rows, out.data());
 }
 
-void scale_rows(const Matrix& in, const Vector& scales, Matrix& out) { scale_lines(in, scales, true, out); }
-void scale_columns(const Matrix& in, const Vector& scales, Matrix& out) {
-  scale_lines(in, scales, false, out);
-}
+void scale_rows(MatrixView in, const Vector& scales, Matrix& out) { scale_lines(in, scales, true, out); }
+void scale_columns(MatrixView in, const Vector& scales, Matrix& out) { scale_lines(in, scales, false, out); }
 
 }  // namespace
 
@@ -36,8 +34,7 @@ void SmoothedNorm::form_gram(const Matrix& Z, MatrixSlot gram) {
 }
 
 void SmoothedNorm::set_spectrum(MatrixView basis, VectorView squares) {
-  basis_.resize(basis.rows(), basis.cols());
-  std::copy_n(basis.data(), basis.size(), basis_.data());
+  basis_ = basis.data();
   roots_ = (squares.array().max(0.0) + mu_ * mu_).sqrt();
   weights_ = roots_.cwiseInverse();
   value_ = (squares.array().max(0.0) / (roots_.array() + mu_)).sum();
@@ -45,23 +42,23 @@ void SmoothedNorm::set_spectrum(MatrixView basis, VectorView squares) {
 }
 
 void SmoothedNorm::add_gradient(double scale, MatrixSlot out) {
-  scale_columns(basis_, weights_, cross_);
+  scale_columns(basis(), weights_, cross_);
   if (tasks_are_rows_) {
     scale_rows(cross_, theta_, cross_);
   } else {
     scale_columns(work_, theta_, work_);
   }
   weighted_.resizeLike(cross_);
-  multiply(weighted_, cross_, transposed(basis_));
+  multiply(weighted_, cross_, transposed(basis()));
   add_product(out, weighted_, work_, scale);
 }
 
 Matrix SmoothedNorm::shape(const Matrix& Z) const {
-  if (!tasks_are_rows_) return product(Matrix(basis_ * weights_.asDiagonal()), transposed(basis_));
+  if (!tasks_are_rows_) return product(Matrix(basis() * weights_.asDiagonal()), transposed(basis()));
   // B's rows have the lengths sigma, and along each 1 / s replaces 1 / mu.
   Matrix V;
   argument(Z, V);
-  const Matrix directions = product(transposed(V), basis_);
+  const Matrix directions = product(transposed(V), basis());
   const Vector changes = -weights_.array() / (mu_ * (roots_.array() + mu_));
   Matrix shape = product(Matrix(directions * changes.asDiagonal()), transposed(directions));
   shape.diagonal().array() += 1 / mu_;
@@ -71,7 +68,7 @@ Matrix SmoothedNorm::shape(const Matrix& Z) const {
 void SmoothedNorm::rotate(const Matrix& Z) {
   const Index side = roots_.size();
   across_.resize(side, side);
-  loops->transpose(side, basis_.data(), across_.data());
+  loops->transpose(side, basis_, across_.data());
   if (tasks_are_rows_) scale_columns(across_, theta_, across_);
   point_.resizeLike(Z);
   multiply(point_, across_, Z);
@@ -80,8 +77,7 @@ void SmoothedNorm::rotate(const Matrix& Z) {
   } else {
     scale_columns(point_, theta_, rotated_);
   }
-  if (shift_.size())
-    add_product(rotated_, Factor(tasks_are_rows_ ? basis_ : across_, tasks_are_rows_), shift_);
+  if (shift_.size()) add_product(rotated_, tasks_are_rows_ ? transposed(basis()) : Factor(across_), shift_);
   is_rotated_ = true;
 }
 
@@ -94,8 +90,8 @@ void SmoothedNorm::differentiate(const Matrix& Z, const Matrix& direction) {
   } else {
     scale_columns(direction_, theta_, work_);
   }
-  cross_.resizeLike(basis_);
-  weighted_.resizeLike(basis_);
+  cross_.resizeLike(basis());
+  weighted_.resizeLike(basis());
   multiply(cross_, work_, transposed(rotated_));
   loops->divide_differences(roots_.size(), cross_.data(), roots_.data(), weighted_.data());
   scale_rows(work_, weights_, work_);
@@ -108,7 +104,7 @@ void SmoothedNorm::add_theta_adjoint(const Matrix& Z, const Matrix& direction, d
     multiply(cross_, rotated_, transposed(direction));
     scale_rows(cross_, weights_, cross_);
     add_product(cross_, work_, transposed(Z));
-    out += scale * basis_.cwiseProduct(cross_.transpose()).rowwise().sum();
+    out += scale * basis().cwiseProduct(cross_.transpose()).rowwise().sum();
     return;
   }
   scale_rows(direction_, weights_, direction_);
@@ -118,7 +114,7 @@ void SmoothedNorm::add_theta_adjoint(const Matrix& Z, const Matrix& direction, d
 
 void SmoothedNorm::add_hessian_product(double scale, MatrixSlot out) {
   if (!tasks_are_rows_) scale_columns(work_, theta_, work_);
-  add_product(out, Factor(tasks_are_rows_ ? across_ : basis_, tasks_are_rows_), work_, scale);
+  add_product(out, tasks_are_rows_ ? transposed(across_) : Factor(basis()), work_, scale);
 }
 
 Matrix spectral_ball_prox(const Matrix& V, double radius) {

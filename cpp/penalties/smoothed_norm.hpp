@@ -26,7 +26,7 @@ class SmoothedNorm {
   void argument(const Matrix& Z, Matrix& V) const;
   // Writes the lower triangle of VV'. Neither `gram` nor `basis` may have gaps between columns.
   void form_gram(const Matrix& Z, MatrixSlot gram);
-  // Takes up its eigenvectors and eigenvalues, in any order. The rest refer to that Z.
+  // Takes up its eigenvectors and eigenvalues, in any order, and borrows `basis`. The rest refer to that Z.
   void set_spectrum(MatrixView basis, VectorView squares);
 
   double value() const { return value_; }
@@ -44,6 +44,7 @@ class SmoothedNorm {
   void add_hessian_product(double scale, MatrixSlot out);
 
  private:
+  Eigen::Map<const Matrix> basis() const { return {basis_, roots_.size(), roots_.size()}; }
   void rotate(const Matrix& Z);
 
   Vector theta_;
@@ -51,8 +52,9 @@ class SmoothedNorm {
   Matrix shift_;
   double mu_, value_ = 0;
   Vector roots_, weights_;
-  // Q and B. `across_` is Q', times theta where that scales rows; the last two are its products.
-  Matrix basis_, rotated_, across_, point_, direction_;
+  const double* basis_ = nullptr;
+  // B. `across_` is Q', times theta where that scales rows; the last two are its products.
+  Matrix rotated_, across_, point_, direction_;
   Matrix work_, cross_, weighted_;
   bool is_rotated_ = false;
 };

@@ -9,7 +9,6 @@
 namespace groupmtl {
 namespace {
 
-constexpr Index kMostSteps = 1000;
 // Of the dual step's bound eps / (lam max_t sum_l theta_tl^2), taken over the whole simplex so that the step
 // does not depend on theta.
 constexpr double kStepShare = 0.99;
@@ -30,10 +29,7 @@ double upper_objective(const Problem& validation, MatrixView point, Matrix& grad
   return Problem(borrowed, std::move(space)).evaluate(point, gradient);
 }
 
-double dot(const Matrix& a, const Matrix& b) { return a.reshaped().dot(b.reshaped()); }
-
-// The smoothed lower problem. Its solves start near the solution and are short, so the blocks from the start
-// mostly serve to the end, and then the adjoint's solve too.
+// The smoothed lower problem.
 class LowerProblem final : public ProblemObjective {
  public:
   LowerProblem(const Problem& train, SmoothedGroupPenalty& penalty)
@@ -53,12 +49,7 @@ class LowerProblem final : public ProblemObjective {
   }
   bool preconditioner_has_scale() const override { return form_ != BlockForm::kDiagonal; }
 
-  // After a minimisation.
-  const Preconditioner& blocks() const { return *blocks_; }
-
  private:
-  static constexpr Index kStepsOfBlocks = 12;
-
   SmoothedGroupPenalty& penalty_;
   const BlockForm form_;
   std::optional<Preconditioner> blocks_;
@@ -66,33 +57,36 @@ class LowerProblem final : public ProblemObjective {
   Index steps_ = 0;
 };
 
-// Preconditioned conjugate gradient on the Hessian of train + penalty.
-Matrix solve_adjoint(const Problem& train, SmoothedGroupPenalty& penalty, const Preconditioner& blocks,
-                     const Matrix& point, Matrix residual, double tol) {
-  const Vector curvature = train.curvature(point, true);
-  Matrix solution = Matrix::Zero(point.rows(), point.cols());
-  Matrix scaled = solution, product = solution;
-  blocks.solve(residual, scaled);
-  Matrix direction = scaled;
-  double size = dot(residual, scaled);
-  const double enough = tol * size;
-  for (Index step = 0; step < kMostSteps && size > enough; ++step) {
+}  // namespace
+
+Vector solve_adjoint(Objective& lower, const HessianProduct& hessian_product, Vector residual, double tol) {
+  const Index size = residual.size();
+  const auto dot = [=](const Vector& a, const Vector& b) { return loops->dot(size, a.data(), b.data()); };
+  // out = kept * out + scale * in
+  const auto update = [=](Vector& out, double kept, double scale, const Vector& in) {
+    loops->combine(size, kept, out.data(), scale, in.data(), out.data());
+  };
+  Vector solution = Vector::Zero(size), scaled(size), product(size);
+  lower.precondition(residual, scaled);
+  Vector direction = scaled;
+  double left = dot(residual, scaled);
+  // The adjoint's error enters the result directly, so a loose solve is as good as the loose point.
+  // Past the lower bound the recursion would follow rounding alone, until it underflows.
+  const double enough = std::clamp(100 * tol, 1e-30, 1e-2) * left;
+  for (Index step = 0; step < kMostLowerSteps && left > enough; ++step) {
     check_interrupt();
-    train.hessian_product(curvature, direction, product);
-    penalty.add_hessian_product(deviations(direction), deviations(product));
+    hessian_product(direction, product);
     const double bend = dot(direction, product);
     if (!(bend > 0)) break;
-    solution += size / bend * direction;
-    residual -= size / bend * product;
-    blocks.solve(residual, scaled);
+    update(solution, 1, left / bend, direction);
+    update(residual, 1, -left / bend, product);
+    lower.precondition(residual, scaled);
     const double next = dot(residual, scaled);
-    direction = scaled + next / size * direction;
-    size = next;
+    update(direction, next / left, 1, scaled);
+    left = next;
   }
   return solution;
 }
-
-}  // namespace
 
 Hypergradient implicit_hypergradient(const Problem& train, const Problem& validation,
                                      const GroupPenaltySettings& settings, MatrixView start, double tol) {
@@ -102,15 +96,18 @@ Hypergradient implicit_hypergradient(const Problem& train, const Problem& valida
   SmoothedGroupPenalty penalty(train.n_features, settings);
   LowerProblem objective(train, penalty);
   Vector x = start.reshaped();
-  minimize(objective, x, {tol, kMostSteps});
+  minimize(objective, x, {tol, kMostLowerSteps});
 
   Hypergradient result{0, Matrix::Zero(train.n_tasks, settings.theta.cols()), as_point(train, x), {}};
   Matrix slope;
   result.value = upper_objective(validation, result.point, slope);
-  // The adjoint's error enters the result directly, so a loose solve is as good as the loose point.
-  const Matrix adjoint =
-      solve_adjoint(train, penalty, objective.blocks(), result.point, -slope, std::min(100 * tol, 1e-2));
-  penalty.pull_back(deviations(adjoint), result.gradient);
+  const Vector curvature = train.curvature(result.point, true);
+  const auto hessian_product = [&](const Vector& direction, Vector& out) {
+    train.hessian_product(curvature, as_point(train, direction), as_point(train, out));
+    penalty.add_hessian_product(deviations(as_point(train, direction)), deviations(as_point(train, out)));
+  };
+  const Vector adjoint = solve_adjoint(objective, hessian_product, -slope.reshaped(), tol);
+  penalty.pull_back(deviations(as_point(train, adjoint)), result.gradient);
   return result;
 }
 
@@ -145,7 +142,8 @@ Hypergradient unrolled_hypergradient(const Problem& train, const Problem& valida
   for (Index k = 0; k <= steps; ++k) {
     check_interrupt();
     prox.evaluate(sum, pull);
-    sum_at(k) = sum, spectra_at(k) = prox.spectra();
+    std::copy_n(sum.data(), sum.size(), sum_at(k).data());
+    std::copy_n(prox.spectra().data(), side * width, spectra_at(k).data());
     deviations(right) = deviations(target) - pull;
     inverse.solve(right, point);
     sum += deviations(point);

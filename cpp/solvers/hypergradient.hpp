@@ -9,6 +9,7 @@
 
 #include "data/problem.hpp"
 #include "penalties/smoothed_groups.hpp"
+#include "solvers/lbfgs.hpp"
 
 namespace groupmtl {
 
@@ -18,6 +19,15 @@ struct Hypergradient {
   // The unrolled solver's state, from which a later call may start.
   std::vector<Matrix> dual;
 };
+
+constexpr Index kMostLowerSteps = 1000;
+// The steps that one preconditioner serves. Lower solves start near the solution and are mostly shorter, so
+// the one from the start lasts to the end, and through the adjoint's solve too.
+constexpr Index kStepsOfBlocks = 12;
+
+// Conjugate gradient on the Hessian of `lower`, which has just been minimised to `tol`.
+using HessianProduct = std::function<void(const Vector& direction, Vector& out)>;
+Vector solve_adjoint(Objective& lower, const HessianProduct& hessian_product, Vector residual, double tol);
 
 // Smooths each trace norm by `mu` and solves from `start`. Stationarity makes the point a smooth function of
 // theta, and one conjugate-gradient solve with the Hessian gives the adjoint. `tol` is relative and in

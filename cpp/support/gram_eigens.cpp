@@ -24,8 +24,9 @@ void gram_eigens(MatrixSlot grams, MatrixSlot values) {
     }
     thread_local Vector room;
     if (const Index needed = lanes * n * (n + 3) + 8; room.size() < needed) room.resize(needed);
-    require(loops->gram_eigens(n, size, &grams(0, first * n), &values(0, first), on_cache_line(room.data())),
-            kOverflow);
+    require(
+        loops->gram_eigens(n, n, size, &grams(0, first * n), &values(0, first), on_cache_line(room.data())),
+        kOverflow);
   });
 }
 

@@ -310,6 +310,14 @@ def implicit_hypergradient(
     tol: float,
     /,
 ) -> tuple[float, Floats, Floats]: ...
+
+class RoughHalves:
+    def __init__(
+        self, whole: Problem, rows: Floats, starts: Ints, start: Floats, lam: float, eps: float, mu: float, /
+    ) -> None: ...
+    def resolves(self, groups: int, /) -> bool: ...
+    def hypergradient(self, theta: Floats, held: np.ndarray, tol: float, /) -> Floats: ...
+
 def unrolled_hypergradient(
     train: Problem,
     validation: Problem,

@@ -259,6 +259,18 @@ def _unrolled(c):
     return core.unrolled_hypergradient, *arguments, dual
 
 
+def _halves_arguments(c):
+    return c.squared().problem(), c.normal(3 * c.T, c.d + 2), 3 * np.arange(c.T + 1), c.point(), 0.5, 0.1, 0.3
+
+
+def _rough_halves(c):
+    def call(theta, held, tol, *arguments):
+        halves = core.RoughHalves(*arguments)
+        return halves.hypergradient(theta, held > 0, tol) if c.d else halves.resolves(1)
+
+    return call, c.theta(), c.normal(3 * c.T), 1e-3, *_halves_arguments(c)
+
+
 def _descend(c):
     def call(theta, gradient, steps):
         return core.descend_memberships(theta, lambda _: gradient, steps, bool(c.seed % 2))
@@ -409,6 +421,9 @@ CALLS = {
     "unrolled_hypergradient": _unrolled,
     **_direct("project_on_simplex", lambda c: [c.W()]),
     "descend_memberships": _descend,
+    "RoughHalves": _rough_halves,
+    **_method("RoughHalves.resolves", lambda c: core.RoughHalves(*_halves_arguments(c)), lambda c: [2]),
+    "RoughHalves.hypergradient": _rough_halves,
     "Levels": _levels,
     **_method("Levels.is_exact", lambda c: core.Levels(*c.design().levels_arguments())),
     "scaled_prior": lambda c: _prior(core.scaled_prior, (design := c.design()), design.prior_arguments(0)),

@@ -1,9 +1,12 @@
 """Both hypergradients against finite differences, and the poster's two theorems."""
 
+import itertools
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -12,6 +15,7 @@ from groupmtl._data.problem import Setting
 from groupmtl._families import Gaussian, Logistic
 from groupmtl._input import read_training
 from groupmtl._solvers import bilevel
+from groupmtl._solvers.fit import Fit
 from groupmtl._support.native import core
 from groupmtl.kernels import spectral_ball_prox
 
@@ -167,7 +171,7 @@ def test_descent_lowers_the_upper_objective():
     *parts, theta = random_case(6, 3)
     pair = problems(*parts, FULL)
     hypergradient = bilevel.Implicit(1.5, 0.05, 0.3, [pair[0].zeros()])
-    moved = bilevel.descend(theta, hypergradient, iter([[pair]] * 20), 20, fresh=True)
+    moved = core.descend_memberships(theta, lambda at: hypergradient([pair], at), 20, True)
     assert implicit(pair, moved)[0] < 0.99 * implicit(pair, theta)[0]
 
 
@@ -229,3 +233,51 @@ def test_groups_decomposed_together_agree_with_lapack(n_tasks, n_features, n_gro
         left, values, right = np.linalg.svd(0.99 * eps / lam * V, full_matrices=False)
         expected -= lam * (left * (values / np.hypot(1, values)) @ right) * column / (1 + eps)
     np.testing.assert_allclose(W, expected, atol=1e-9)
+
+
+def halving(setting, n_tasks, n_features, n_groups=3, seed=0, unit=1.0):
+    """Weighted rows, 2 to 150 in a task, their fit, a solver that starts near their solution, and a θ."""
+    rng = np.random.default_rng(seed)
+    task = np.repeat(np.arange(n_tasks), rng.choice([2, 9, 20, 150], n_tasks))
+    X = rng.normal(size=(len(task), n_features)) + setting.fit_intercept
+    y = (X * rng.normal(size=(n_tasks, n_features))[task]).sum(axis=1) + rng.normal(size=len(task))
+    y = unit * (y + 1e6 * setting.fit_intercept)
+    observed = read_training(X, y, rng.uniform(0.5, 2, len(y)), task, classify=False, name="test")[1]
+    whole = Fit.start(RowData.read(observed, n_tasks, Gaussian(), setting.fit_intercept), setting)
+    point = core.solve_ridge(whole.problems[0].native, whole.problems[0].zeros(), 1.0, 1e-6, 100)[0]
+    solver = bilevel.Implicit(3 * unit, 0.05, 0.3 * unit, [point])
+    return whole, solver, rng.dirichlet(np.ones(n_groups), size=n_tasks)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.sampled_from([PLAIN, FULL, replace(FULL, share_mean=False), replace(FULL, intercept_penalty=0.0)]),
+    st.sampled_from([(5, 1), (4, 6), (30, 7), (140, 3), (12, 22), (6, 33), (5, 62)]),
+    st.integers(1, 10),
+    st.integers(0, 99),
+    st.sampled_from([1e-30, 1.0, 1e30]),
+)
+def test_single_precision_agrees_with_double(setting, shape, n_groups, seed, unit):
+    whole, solver, theta = halving(setting, *shape, n_groups, seed, unit)
+    halves = bilevel.rough_halves(whole.data, whole.problems[0], solver)
+    assume(halves.resolves(n_groups))
+    for held in itertools.islice(whole.data.half_masks(np.random.default_rng(0)), 2):
+        pair = [whole.data.reweighted(rows).problems(setting, whole.data)[0] for rows in (~held, held)]
+        expected = implicit(pair, theta, solver.mu, solver.lam)[1]
+        found = halves.hypergradient(theta, held, 1e-9)
+        np.testing.assert_allclose(found, expected, atol=0.05 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("lam", [3.0, 1e-4], ids=["single", "double"])
+def test_a_penalty_too_weak_for_single_precision_is_left_to_double(monkeypatch, lam):
+    whole, solver, theta = halving(FULL, 12, 4)
+    solver.lam = lam
+    assert bilevel.rough_halves(whole.data, whole.problems[0], solver).resolves(3) == (lam == 3)
+    monkeypatch.setattr(bilevel, "INNER_TOL", 1e-8)
+    routed = bilevel.on_fresh_halves(
+        replace(solver, points=[*solver.points]), whole, 3, np.random.default_rng(0)
+    )
+    double = bilevel.on_splits(solver, bilevel.fresh_splits(whole.data, FULL, np.random.default_rng(0)))
+    for _ in range(3):
+        expected = double(theta)
+        np.testing.assert_allclose(routed(theta), expected, atol=0.02 * np.abs(expected).max())

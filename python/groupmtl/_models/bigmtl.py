@@ -174,14 +174,12 @@ class BiGMTL(Sharing):
         power = 0.5 if self.loss_reduction == "sum" else -0.5
         if self._held_out is None:
             single, cloud = self._one_group(data, params, data)
-            splits = bilevel.fresh_splits(single.data, setting, check_random_state(self.random_state))
             lam *= 0.5**power
         else:
             pooled, held_out = bilevel.pool(data, self._held_out)
             growth = pooled.task_rows.sum() / data.task_rows.sum()
             single, cloud = self._one_group(pooled, params | {"lam": lam * growth**power}, data)
             fold = Fold(*(each.with_family(single.data.family) for each in (data, held_out)))
-            splits = itertools.repeat(bilevel.pair_up(fold, setting, data))
 
         theta = indicator(cloud.proposal(self.max_groups))
         if theta.shape[1] == 1 or lam == 0:
@@ -194,10 +192,18 @@ class BiGMTL(Sharing):
             if implicit
             else bilevel.Unrolled(lam, self.eps, fresh)
         )
+        if fresh:
+            gradient = bilevel.on_fresh_halves(
+                hypergradient, single, theta.shape[1], check_random_state(self.random_state)
+            )
+        else:
+            gradient = bilevel.on_splits(
+                hypergradient, itertools.repeat(bilevel.pair_up(fold, setting, data))
+            )
         # Halfway to the uniform θ, which is a saddle, so that the data can overrule the proposal.
         theta = (theta + 1 / theta.shape[1]) / 2
         for _ in range(2):
-            theta = _merged(bilevel.descend(theta, hypergradient, splits, _ROUND_STEPS, fresh=fresh), cloud)
+            theta = _merged(core.descend_memberships(theta, gradient, _ROUND_STEPS, fresh), cloud)
             if theta.shape[1] == 1:
                 break
         theta *= theta >= _NEGLIGIBLE * theta.max(axis=1, keepdims=True)

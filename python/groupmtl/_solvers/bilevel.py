@@ -1,6 +1,6 @@
 """BiGMTL's upper level: projected stochastic descent on the memberships θ."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,16 +9,22 @@ from groupmtl._data import BlockData, Dataset, Fold, PartitionedData, RowData
 from groupmtl._data.expansion import ExpandedProblem
 from groupmtl._data.folds import Rng
 from groupmtl._data.problem import Problem, Setting, Solution
+from groupmtl._solvers.fit import Fit
 from groupmtl._support.native import core
 from groupmtl._support.typing import Floats
 
 INNER_STEPS = 500  # of the unrolled solver, as on the poster
 _DUAL_MEMORY = 0.7  # the share of its state that survives a change of split
-INNER_TOL = 1e-3  # of the implicit one: its error in the gradient is a fifth of a random split's noise
+INNER_TOL = 1e-3  # of the implicit one: the gradient's error is then well below a random split's noise
 _REACH = 0.1  # likewise, of the last step in the margins, where the rows lie elsewhere
+# The single-precision route takes Gram matrices up to this side, and this many numbers in them or the rows.
+_WIDEST_ROUGH, _LARGEST_ROUGH = 64, 3e7
+_MOST_ROUGH_ROWS = 1000  # in a task, on average: beyond it halves are cheaper as sums of Gram blocks
 
 # Each class's training and validation problem.
 Split = list[tuple[Problem, Problem]]
+# The hypergradient at θ, on the next split.
+Gradient = Callable[[Floats], Floats]
 
 
 def pair_up(fold: Fold, setting: Setting, whole: Dataset) -> Split:
@@ -106,8 +112,43 @@ class Unrolled:
         return gradient
 
 
-def descend(
-    theta: Floats, hypergradient: Implicit | Unrolled, splits: Iterator[Split], steps: int, *, fresh: bool
-) -> Floats:
-    """The mean of the later iterates. cpp/solvers/memberships.hpp has the step."""
-    return core.descend_memberships(theta, lambda at: hypergradient(next(splits), at), steps, fresh)
+def on_splits(hypergradient: Implicit | Unrolled, splits: Iterator[Split]) -> Gradient:
+    return lambda theta: hypergradient(next(splits), theta)
+
+
+def on_fresh_halves(hypergradient: Implicit | Unrolled, whole: Fit, n_groups: int, rng: Rng) -> Gradient:
+    """Either route draws the same halves."""
+    data = whole.data
+    if (
+        isinstance(hypergradient, Implicit)
+        and isinstance(data, RowData)
+        and _is_small_regression(data, whole.setting)
+    ):
+        halves = rough_halves(data, whole.problems[0], hypergradient)
+        if halves.resolves(n_groups):
+            masks = (mask for held in data.half_masks(rng) for mask in (held, ~held))
+            return lambda theta: halves.hypergradient(theta, next(masks), INNER_TOL)
+    return on_splits(hypergradient, fresh_splits(data, whole.setting, rng))
+
+
+def _is_small_regression(data: RowData, setting: Setting) -> bool:
+    """And one whose halves have the weights and ridges of the whole."""
+    side, n_rows = data.n_features + 2, len(data.rows)
+    is_small = side <= _WIDEST_ROUGH and side * max(n_rows, side * data.n_tasks) <= _LARGEST_ROUGH
+    has_loose_intercepts = (
+        setting.fit_intercept and not setting.intercept_penalty and np.diff(data.starts).min() < 2
+    )
+    is_plain = data.family.is_quadratic and data.offset is None and setting.loss_reduction == "sum"
+    return is_small and is_plain and n_rows <= _MOST_ROUGH_ROWS * data.n_tasks and not has_loose_intercepts
+
+
+def rough_halves(data: RowData, whole: Problem, implicit: Implicit) -> core.RoughHalves:
+    """See cpp/solvers/rough_halves.hpp."""
+    (point,), space = implicit.points, whole.space
+    rows = np.empty((len(data.rows), data.n_features + 2))
+    rows[:, :-2] = (data.dense_rows() - space.center) * space.multiplier[:-1]
+    rows[:, -2] = space.multiplier[-1]
+    rows[:, -1] = data.target - np.einsum("ij,ij->i", rows[:, :-1], (point[:-1] + point[-1])[data.task])
+    if data.weight is not None:
+        rows *= np.sqrt(data.weight)[:, None]
+    return core.RoughHalves(whole.native, rows, data.starts, point, implicit.lam, implicit.eps, implicit.mu)
