@@ -8,6 +8,7 @@ that an interrupt would have waited, wherever it fell.
 """
 
 import argparse
+import itertools
 import os
 import resource
 import signal
@@ -23,7 +24,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils import Bunch
 
@@ -79,6 +80,16 @@ def long_table(n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.n
 def long_frame(n_rows: int, seed: int = 0) -> pd.DataFrame:
     X, y, task = long_table(n_rows, seed)
     return pd.DataFrame(X, columns=[f"x{j}" for j in range(30)], copy=False).assign(id=task, y=y)
+
+
+def frame_for(model: Any, n_rows: int, seed: int) -> pd.DataFrame:
+    """`long_frame`, with the kind of target that the model takes."""
+    frame = long_frame(n_rows, seed)
+    if is_classifier(model):
+        frame["y"] = frame["y"] > 0
+    elif model.family != "gaussian":
+        frame["y"] = np.random.default_rng([2, seed]).poisson(np.exp(frame["y"] / 2))
+    return frame
 
 
 def many_rows(model: Any, n_rows: int, resample: bool = False) -> Work:
@@ -144,19 +155,27 @@ def on_a_cluster(model: Any, n_rows: int) -> Work:
     import dask.dataframe as dd
     from distributed import Client, LocalCluster
 
+    from groupmtl._distributed.passes import Partitions
+
     loopback = {"dashboard_address": "127.0.0.1:0"}
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, memory_limit="1GB", host="127.0.0.1", **loopback
     )
-    client = Client(cluster)
-    frame = dd.from_map(partial(long_frame, 250_000), range(n_rows // 250_000), meta=long_frame(1))
+    client, passes, total = Client(cluster), itertools.count(), Partitions.total
+    Partitions.total = lambda *call: (next(passes), total(*call))[1]  # this process ends with the job
+    frame = dd.from_map(
+        partial(frame_for, clone(model), 250_000), range(n_rows // 250_000), meta=frame_for(model, 1, 0)
+    )
 
     def work() -> str:
         with cluster, client:
             model.set_params(task_column="id").fit(frame.drop(columns="y"), frame["y"])
             usage = client.run(resource.getrusage, resource.RUSAGE_SELF).values()
         seconds, peak = sum(u.ru_utime + u.ru_stime for u in usage), max(u.ru_maxrss for u in usage)
-        return f"input {256 * n_rows / MB:.0f} MB; workers {seconds:.1f} s, each at most {peak / 977:.0f} MB"
+        return (
+            f"input {256 * n_rows / MB:.0f} MB; workers {seconds:.1f} s, each at most {peak / 977:.0f} MB; "
+            f"{next(passes)} passes over kept rows"
+        )
 
     return work
 
@@ -226,6 +245,17 @@ def jobs() -> Iterator[tuple[str, str, Callable[[int], Work], list[int]]]:
         yield "limits", f"{call}, features", partial(past_a_limit, f"{call}, features"), [50_000]
 
     yield "dask", "HTEMTL, searched", partial(on_a_cluster, searched), [1_000_000, 10_000_000]
+    for name, model in {
+        "labels, HTEMTL, fixed": g.HTEMTLClassifier(lam=0.1, gamma=0.1, beta=0.01),
+        "labels, HTEMTL, searched": g.HTEMTLClassifier(
+            lam=0.1, gamma=[0.01, 0.1, 1], beta=0.01, random_state=0, **switches
+        ),
+        "labels, Hierarchical": g.HierarchicalClassifier(),
+        "counts, HTEMTL, fixed": g.HTEMTLRegressor(lam=0.1, gamma=0.1, beta=0.01, family="negative_binomial"),
+    }.items():
+        # Two workers keep the smaller size in memory, and most of the larger on disk.
+        sizes = [1_000_000, 10_000_000] if name == "labels, HTEMTL, fixed" else [1_000_000]
+        yield "dask", name, partial(on_a_cluster, model), sizes
 
 
 @dataclass

@@ -135,17 +135,24 @@ class PartitionedData(InBlocks):
         return ExpandedProblem(None, *fields, _Loss(self, index), center)  # type: ignore[arg-type,call-arg]
 
     def task_losses(self, coefficients: Floats) -> Floats:
-        family, coefs = self.family, [self._from_origin(each) for each in coefficients]
-
-        def work(piece: Piece) -> Totals:
-            losses = [piece.losses(family, at, piece.margins(coef)) for at, coef in enumerate(coefs)]
-            return piece.totals(np.sum(losses, axis=0))
-
-        if (key := (family, blake2b(np.array(coefs).tobytes()).digest())) not in self._losses:
+        key = self.family, blake2b(coefficients.tobytes()).digest()
+        if (losses := self._losses.get(key)) is None:
             if len(self._losses) >= _KEPT_LOSSES:
                 self._losses.clear()
-            self._losses[key] = family.score_factor * self.by_task(work)[:, 0]
-        return self._losses[key].copy()
+            losses = self._losses[key] = self.losses_of_each([coefficients])[0]
+        return losses.copy()
+
+    def losses_of_each(self, fits: list[Floats]) -> Floats:
+        """The `task_losses` of several fits' coefficients, in one pass."""
+        family, coefs = self.family, [[self._from_origin(each) for each in fit] for fit in fits]
+
+        def losses(piece: Piece, fit: list[Floats]) -> Floats:
+            return np.sum(
+                [piece.losses(family, at, piece.margins(coef)) for at, coef in enumerate(fit)], axis=0
+            )
+
+        sums = self.by_task(lambda piece: piece.totals(*(losses(piece, fit) for fit in coefs)))
+        return family.score_factor * sums.T
 
     def errors(self, coefficients: Floats | None) -> Errors:
         if coefficients is None:

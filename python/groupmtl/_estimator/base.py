@@ -19,7 +19,7 @@ from sklearn.utils import Tags
 from groupmtl._data import Dataset, RowData
 from groupmtl._estimator import groups, report
 from groupmtl._estimator.attributes import FittedAttributes
-from groupmtl._estimator.lazy import distributed, is_lazy
+from groupmtl._estimator.lazy import distributed, is_lazy, jobs_for
 from groupmtl._estimator.new_tasks import with_new_tasks
 from groupmtl._estimator.registry import PUBLIC_CLASSES
 from groupmtl._families import Family
@@ -162,7 +162,8 @@ class Estimator(FittedAttributes, BaseEstimator, metaclass=ABCMeta):
         self, schema: Schema, validation: Validation, training: RawData, held_out: RawData | None
     ) -> tuple[Schema, Model]:
         self._prepare(schema, validation, training, held_out)
-        return schema, self._fit_data(validation.data, validation, schema)
+        with jobs_for(validation.data, validation.held_out):
+            return schema, self._fit_data(validation.data, validation, schema)
 
     def _prepare(
         self, schema: Schema, validation: Validation, training: RawData, held_out: RawData | None

@@ -9,13 +9,13 @@ covering it, and so never pays for its weakest strengths. It also uses only as m
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from groupmtl._data import Dataset, Fold, RowData
+from groupmtl._data import Dataset, Fold, PartitionedData, RowData
 from groupmtl._selection.validation import Score, Validation
 from groupmtl._solvers.fit import Fit
 from groupmtl._support.parameters import Params
@@ -55,13 +55,19 @@ class Ladders(Protocol):
         """The ladder's values may depend on the choices before it, but its length may not."""
 
 
-def score_path(model: Searchable, fold: Fold, path: list[Params], score: Score) -> list[float]:
-    fit, scores = model._start(fold.train, path[0]), []
+def _fit_path(model: Searchable, train: Dataset, path: list[Params]) -> Iterator[Floats]:
+    fit = model._start(train, path[0])
     for params in path:
         check_cancelled()
         fit = model._advance(fit, params, final=False)
-        scores.append(score(fold.test, model._coefficients(fit)))
-    return scores
+        yield model._coefficients(fit)
+
+
+def score_path(model: Searchable, fold: Fold, path: list[Params], score: Score) -> list[float]:
+    fits, test = _fit_path(model, fold.train, path), fold.test
+    if isinstance(test, PartitionedData):  # its score is `negative_loss`, and one pass serves the whole path
+        return list(-test.losses_of_each(list(fits)).sum(axis=1) / test.task_rows.sum())
+    return [score(test, coefficients) for coefficients in fits]
 
 
 Position = tuple[int, ...]
