@@ -180,6 +180,44 @@ def on_a_cluster(model: Any, n_rows: int) -> Work:
     return work
 
 
+def agreement(models: list[Any], n_rows: int) -> Work:
+    """With 100 tasks and 10 features. The last figure is the error of the fit in memory itself."""
+    import dask
+    import dask.dataframe as dd
+
+    def work() -> str:
+        gaps = []
+        for model in models:
+            rows = frame_for(model, 10 * n_rows, 0).query("id < 100")
+            rows, columns = rows.reset_index(drop=True), [*rows.columns[:10], "id"]
+            model.set_params(task_column="id")
+            is_mixed = hasattr(type(model), "coef_se_")
+            with dask.config.set(scheduler="synchronous"):
+                ours, theirs, *tight = (
+                    each.fit(frame[columns], frame["y"])
+                    for version in [model, *[clone(model).set_params(tol=1e-12)] * (not is_mixed)]
+                    for each, frame in (
+                        (clone(version), dd.from_pandas(rows, npartitions=4)),
+                        (clone(version), rows),
+                    )
+                )
+            if is_mixed:
+                gaps.append([np.abs((ours.coef_ - theirs.coef_) / theirs.coef_se_).max()])
+            else:
+                pairs = (ours, theirs), tight, (theirs, tight[1])
+                gaps.append([np.abs(first.coef_ - second.coef_).max() for first, second in pairs])
+        labels = (
+            ["in standard errors"]
+            if is_mixed
+            else ["at the default tol", "at 1e-12", "in memory between the two"]
+        )
+        return "; ".join(
+            f"{label} {gap:.1e}" for label, gap in zip(labels, np.max(gaps, axis=0), strict=True)
+        )
+
+    return work
+
+
 def past_a_limit(call: str, size: int) -> Work:
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     if call.endswith("features"):
@@ -256,6 +294,18 @@ def jobs() -> Iterator[tuple[str, str, Callable[[int], Work], list[int]]]:
         # Two workers keep the smaller size in memory, and most of the larger on disk.
         sizes = [1_000_000, 10_000_000] if name == "labels, HTEMTL, fixed" else [1_000_000]
         yield "dask", name, partial(on_a_cluster, model), sizes
+    for name, params in {
+        "Independent": {"lam": 0.01},
+        "JointLasso": {"lam": 50.0},
+        "HTEMTL": {"lam": 0.1, "gamma": 0.01, "beta": 0.01},
+        "GroupTraceNorm": {"lam": 30.0},
+        "Hierarchical": {},
+    }.items():
+        counts = [
+            getattr(g, f"{name}Regressor")(family=each, **params) for each in ("poisson", "negative_binomial")
+        ]
+        models = [getattr(g, f"{name}Classifier")(**params), *counts]
+        yield "dask", f"agreement, {name}", partial(agreement, models), [20_000]
 
 
 @dataclass

@@ -85,16 +85,17 @@ def test_rows_never_reach_the_client(client, has_labels):
     model = HTEMTLRegressor(task_column="id", random_state=0)
     if has_labels:
         model = HTEMTLClassifier(task_column="id", lam=1e-5, gamma=1e-5, beta=1e-5)
-    model.fit(frame.drop(columns="y"), frame["y"])
-    assert_allclose(model.coef_[:, 0], np.arange(4), atol=0.05)
+    else:
+        model.set_params(**model.fit(frame.drop(columns="y"), frame["y"]).best_params_)
     # The scheduler is in this process too, so whatever passes through it counts.
     tracemalloc.start()
     try:
-        model.set_params(**model.best_params_).fit(frame.drop(columns="y"), frame["y"])
+        model.fit(frame.drop(columns="y"), frame["y"])
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < 8 * n_rows * n_features  # one partition
+    assert_allclose(model.coef_[:, 0], np.arange(4), atol=0.05)
 
 
 def test_a_worker_lost_midway_changes_nothing(client, tmp_path):

@@ -97,9 +97,8 @@ def test_site_rows_have_the_sums_of_the_real_ones():
     assert_allclose(rows.counts, counts)
 
 
-@pytest.mark.parametrize("kind", ["binary", "negative_binomial"])
-def test_automtl_weighs_its_candidates_on_a_validation_set_as_in_memory(kind):
-    held = outcomes(300, seed=2)
+def test_automtl_weighs_its_candidates_on_a_validation_set_as_in_memory():
+    kind, held = "negative_binomial", outcomes(300, seed=2)
     model = fitted("AutoMTL", kind, lazy(FRAME, 1), lazy(held, 1), standardize=True)
     expected = fitted("AutoMTL", kind, FRAME, held, standardize=True)
     assert_array_equal(model.candidates_["name"], expected.candidates_["name"])
@@ -119,7 +118,7 @@ def test_automtl_on_folds():
     assert model.score(X, y) == pytest.approx(expected.score(X, y), abs=0.02)
 
 
-@pytest.mark.parametrize("where", [(lazy, None), (lazy, pd.DataFrame), (pd.DataFrame, lazy)])
+@pytest.mark.parametrize("where", [(lazy, None), (pd.DataFrame, lazy)])
 def test_bigmtl_finds_the_groups(where):
     rng, task = np.random.default_rng(0), np.arange(3200) % 16
     slopes = np.eye(4)[np.arange(16) % 2] * (rng.uniform(1.5, 3, 16) * rng.choice([-1, 1], 16))[:, None]

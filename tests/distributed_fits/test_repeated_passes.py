@@ -144,6 +144,11 @@ def test_a_validation_set_scores_as_in_memory(where):
     assert_allclose(model.cv_results_["mean_test_score"], expected.cv_results_["mean_test_score"], rtol=1e-3)
 
 
+def test_strengths_for_each_task_are_refused():
+    with pytest.raises(ValueError, match="rows in memory"):
+        fitted("Independent", "binary", lazy(FRAME, 1), lam="per_task")
+
+
 def test_accuracy_and_saving(tmp_path):
     frame = lazy(FRAME, 2)
     fitted("Independent", "classes", frame).save(tmp_path / "model")

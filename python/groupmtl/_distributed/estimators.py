@@ -81,7 +81,7 @@ def read_training(
         unseen = pieces.unseen
     if len(unseen):
         raise ValueError(
-            f"X changed between the two passes over it: task {listing(unseen)} is new in the second. "
+            f"X changed between two passes over it: task {listing(unseen)} is new in the second. "
             "Give its random steps a seed, or persist() it."
         )
     return schema, data

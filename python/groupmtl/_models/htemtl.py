@@ -4,6 +4,7 @@ Enhancement"). With W_(k+1) = W_k Z_k + L_k W_k, and lam and gamma divided by ph
     loss(W_m) + sum_k (lam_k/2 |W_k - W_(k+1)|² + gamma_k (|Z_k|_* + |L_k|_*)) + beta/2 |W_1|²
 """
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ from groupmtl._support.parameters import Params, Strength, check_choice, check_c
 
 # The largest dense Z or L: 800 MB to hold, and for the paper's solvers an SVD of seconds at every step.
 _LARGEST_LAYER, _LARGEST_DENSE_SOLVE = 10_000, 2_000
+_FINEST_TOL = 1e-12  # that rounding lets a solver reach
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -98,10 +100,17 @@ class HTEMTL(Sharing):
         return Ladder(gammas, start=8, is_rugged=True)
 
     def _minimise(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
-        if start is None and isinstance(problem, ExpandedProblem):
-            # The start chooses the basin, so it must be that of the loss itself, and not of a quadratic.
-            start = solve_ridge(problem, params["beta"], None, solvers.START_TOL, self.max_iter)
-        return super()._minimise(problem, params, start, final)
+        if not isinstance(problem, ExpandedProblem):
+            return super()._minimise(problem, params, start, final)
+        # The start chooses the basin, so it must be that of the loss itself, and not of a quadratic.
+        start = start or solve_ridge(problem, params["beta"], None, solvers.START_TOL, self.max_iter)
+        # A solve that starts near its end stops early. Beside a pass, one more digit costs nothing.
+        solver = copy.copy(self)
+        if final and self._is_isotropic:
+            solver.tol = min(self.tol, max(self.tol / 100, _FINEST_TOL))
+        return problem.minimised(
+            lambda local, last: solver._solve(local, params, last, final), start, self._reach(final)
+        )
 
     def _solve(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         decay = float(params.get("phi", 1.0)) ** -np.arange(self.n_layers)
