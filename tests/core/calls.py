@@ -245,6 +245,10 @@ def _solve_deviations(c):
     return design.solve(tol=ROUGH)[0].solve, c.normal(int(np.dot(design.sizes, design.widths)), 2)
 
 
+def _matched_sites(c):
+    return core.matched_sites, c.family, c.y, c.positive(c.n), c.normal(c.n), c.positive(c.n) / 4
+
+
 def _level_profiles(c):
     summaries = c.evidence().summaries(0)[:5]
     q = summaries[2].shape[1]
@@ -443,6 +447,7 @@ CALLS = {
     **_method("Evidence.variances", Case.evidence),
     **_method("Evidence.sites", Case.evidence),
     **_method("Evidence.summaries", Case.evidence, lambda c: [c.seed % 3]),
+    "matched_sites": _matched_sites,
     "level_profiles": _level_profiles,
     **_direct("Panel", _panel_arguments),
     **_method("Panel.whiten", _panel, lambda c: [c.normal(c.n, c.d)]),
