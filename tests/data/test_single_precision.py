@@ -104,6 +104,7 @@ def test_results_are_those_in_double_precision(model, layout):
 
 @pytest.mark.parametrize("model", MODELS[:3], ids=repr)
 def test_so_are_those_of_data_large_enough_for_rough_passes(model):
+    """Those are in single precision, and sum a padded copy of float64 rows in another order."""
     X, y, task = table(4000, 20, 400)
     single, double = (clone(model).fit(each, y, task=task) for each in (X, X.astype(float)))
-    assert_allclose(single.coef_, double.coef_, atol=1e-10)
+    assert_allclose(single.coef_, double.coef_, atol=1e-5)
