@@ -192,8 +192,10 @@ def test_only_dense_layers_have_a_size_limit():
 
 @pytest.mark.parametrize("lam", [0.01, 1.0])
 def test_a_path_scores_as_fits_from_scratch_do(lam):
-    """The path shares one preconditioner. So small a gamma leaves one basin."""
-    data, gammas = make_bigmtl_regression(n_train=40, random_state=0), lam * np.geomspace(0.01, 0.1, 6)
+    """The path shares one preconditioner, and stops solving once nothing is expressed. These gammas are small
+    or large enough to leave one basin."""
+    data = make_bigmtl_regression(n_train=40, random_state=0)
+    gammas = lam * np.append(np.geomspace(0.01, 0.1, 6), np.geomspace(1e3, 1e4, 4))
     is_held = np.arange(len(data.y)) % 4 == 0
     model = HTEMTLRegressor(lam=lam, beta=0.01, fit_intercept=False, share_mean=False, standardize=False)
     X, y, task = data.X[~is_held], data.y[~is_held], data.task[~is_held]

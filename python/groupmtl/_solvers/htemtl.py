@@ -79,11 +79,14 @@ def solve_spectral(
     problem: Problem, objective: Objective, start: Solution | None, tol: float, max_iter: int, final: bool
 ) -> Solution:
     """One layer, with Z and L minimised out in closed form."""
+    lam, gamma = objective.lams[0], objective.gammas[0]
+    end, ended_at = problem.kept.get(("end", lam, objective.beta), (None, np.inf))
+    if start is not None and start is end and gamma >= ended_at and not final:
+        return start
     if start is None:
         point = _single_task_start(problem, objective, max_iter, _ONE_LAYER_START_TOL)
     else:
         point = problem.admit(start.point)
-    lam, gamma = objective.lams[0], objective.gammas[0]
     if lam == 0 or gamma == 0:
         # What is left is a ridge, for which more digits cost one more Newton step.
         solved = core.solve_ridge(problem.native, point, objective.beta, tol**2, max_iter)
@@ -91,7 +94,12 @@ def solve_spectral(
         solved = core.solve_self_expression(problem.native, point, lam, gamma, objective.beta, tol, max_iter)
     else:
         solved = _path_to(problem, lam, gamma, objective.beta).solve(point, gamma, tol, max_iter)
-    return Solution.of(solved, **_factor_state(solved[0], objective, [], final))
+    solution = Solution.of(solved, **_factor_state(solved[0], objective, [], final))
+    # Once no direction is expressed, a larger gamma changes nothing. Only a solve that hardly moved is asked.
+    is_idle = not final and solution.converged and solution.n_iter == 1 and lam * gamma > 0
+    if is_idle and not len(core.expressed_directions(solution.point[:-1, :-1].T, lam, gamma)[1]):
+        problem.kept["end", lam, objective.beta] = solution, gamma
+    return solution
 
 
 def solve_factored(
