@@ -14,7 +14,7 @@ import groupmtl
 from bigmtl_numpy import implicit_descent, unrolled_hypergradient
 from groupmtl import BiGMTLRegressor, GroupTraceNormRegressor
 from groupmtl._data import RowData
-from groupmtl._data.folds import assign_folds
+from groupmtl._data.folds import deal_halves
 from groupmtl._data.problem import Setting
 from groupmtl._families import Gaussian
 from groupmtl._input import read_training
@@ -131,8 +131,7 @@ def implicit_speed(data, lam, eps, rounds):
     X, y = data.X.reshape(n_tasks, -1, W.shape[1]), data.y.reshape(n_tasks, -1)
 
     def in_numpy():
-        rng = np.random.RandomState(0)
-        masks = (assign_folds(data.task, 2, rng) == 1 for _ in range(FIT_STEPS))
+        masks = deal_halves(data.task, np.random.RandomState(0))
         return implicit_descent(X, y, masks, theta, W, *strengths, bilevel.INNER_TOL, FIT_STEPS)
 
     def in_cpp():

@@ -33,6 +33,9 @@ SmoothedGroupPenalty::SmoothedGroupPenalty(Index features, GroupPenaltySettings 
 void SmoothedGroupPenalty::orient(MatrixView W, Matrix& Z) const {
   if (is_tall_) {
     Z = W.transpose();
+  } else if (W.outerStride() == W.rows()) {
+    Z.resize(W.rows(), W.cols());
+    std::copy_n(W.data(), W.size(), Z.data());
   } else {
     Z = W;
   }

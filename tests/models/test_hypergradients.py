@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from groupmtl._data import RowData
+from groupmtl._data.folds import assign_folds, deal_halves
 from groupmtl._data.problem import Setting
 from groupmtl._families import Gaussian, Logistic
 from groupmtl._input import read_training
@@ -261,7 +262,7 @@ def test_single_precision_agrees_with_double(setting, shape, n_groups, seed, uni
     whole, solver, theta = halving(setting, *shape, n_groups, seed, unit)
     halves = bilevel.rough_halves(whole.data, whole.problems[0], solver)
     assume(halves.resolves(n_groups))
-    for held in itertools.islice(whole.data.half_masks(np.random.default_rng(0)), 2):
+    for held in itertools.islice(deal_halves(whole.data.task, np.random.default_rng(0)), 2):
         pair = [whole.data.reweighted(rows).problems(setting, whole.data)[0] for rows in (~held, held)]
         expected = implicit(pair, theta, solver.mu, solver.lam)[1]
         found = halves.hypergradient(theta, held, 1e-9)
@@ -281,3 +282,11 @@ def test_a_penalty_too_weak_for_single_precision_is_left_to_double(monkeypatch, 
     for _ in range(3):
         expected = double(theta)
         np.testing.assert_allclose(routed(theta), expected, atol=0.02 * np.abs(expected).max())
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=8), st.integers(0, 99))
+def test_both_precisions_deal_the_same_halves(sizes, seed):
+    task = np.repeat(np.arange(len(sizes) + 1), [*sizes, 3])
+    rng = np.random.default_rng(seed)
+    for held in itertools.islice(deal_halves(task, np.random.default_rng(seed)), 3):
+        np.testing.assert_array_equal(held, assign_folds(task, 2, rng) == 1)

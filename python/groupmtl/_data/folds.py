@@ -1,6 +1,6 @@
 """Folds that split within each task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import chdtr
@@ -51,6 +51,16 @@ def assign_folds(task: Ints, n_folds: int, rng: Rng | None, strata: Ints | None 
         dealt = dealt[np.lexsort((dealt, cell[order]))]
     folds[order] = dealt
     return folds
+
+
+def deal_halves(task: Ints, rng: Rng) -> Iterator[np.ndarray]:
+    """`assign_folds(task, 2, rng) == 1` again and again, for rows ordered by task. Only the order changes."""
+    is_dealt = np.bincount(task)[task] > 1
+    by_place = is_dealt & (np.cumsum(is_dealt) % 2 == 0)
+    while True:
+        held = np.empty_like(by_place)
+        held[order_within(task, rng)] = by_place
+        yield held
 
 
 def assign_blindly(task: Ints, n_folds: int, rng: Rng, label: Ints | None) -> Ints:

@@ -1,6 +1,5 @@
 """Data held as rows. A subset is a list of row numbers, so no fold or task copies the features."""
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -323,12 +322,6 @@ class RowData(Dataset):
     def halves(self, rng: Rng) -> Fold:
         blocks = self._as_blocks(5, rng)
         return blocks.halves(rng) if blocks else self._holding_out(self.sampling.half(self._sample, rng))
-
-    def half_masks(self, rng: Rng) -> Iterator[np.ndarray]:
-        """What one call of `halves` after another would hold out, where it splits the rows."""
-        sample = self._sample
-        while True:
-            yield self.sampling.half(sample, rng)
 
     def resample(self, rng: Rng) -> Dataset:
         blocks = self._as_blocks(5, rng)

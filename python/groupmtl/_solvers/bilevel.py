@@ -7,7 +7,7 @@ import numpy as np
 
 from groupmtl._data import BlockData, Dataset, Fold, PartitionedData, RowData
 from groupmtl._data.expansion import ExpandedProblem
-from groupmtl._data.folds import Rng
+from groupmtl._data.folds import Rng, deal_halves
 from groupmtl._data.problem import Problem, Setting, Solution
 from groupmtl._solvers.fit import Fit
 from groupmtl._support.native import core
@@ -126,7 +126,7 @@ def on_fresh_halves(hypergradient: Implicit | Unrolled, whole: Fit, n_groups: in
     ):
         halves = rough_halves(data, whole.problems[0], hypergradient)
         if halves.resolves(n_groups):
-            masks = (mask for held in data.half_masks(rng) for mask in (held, ~held))
+            masks = (mask for held in deal_halves(data.task, rng) for mask in (held, ~held))
             return lambda theta: halves.hypergradient(theta, next(masks), INNER_TOL)
     return on_splits(hypergradient, fresh_splits(data, whole.setting, rng))
 
