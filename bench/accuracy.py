@@ -32,7 +32,7 @@ def measure(case: str, name: str, params: dict, folder: Path, seed: int) -> tupl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of docs/data.md")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of docs/league.md")
     parser.add_argument("--cases", nargs="+", choices=list(LAYERS), default=list(LAYERS))
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()

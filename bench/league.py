@@ -162,7 +162,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of docs/data.md")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of docs/league.md")
     parser.add_argument("parts", nargs="*", choices=[*PARTS, []], default=[], help="all of them by default")
     options = parser.parse_args()
     for name in options.parts or PARTS:

@@ -18,7 +18,7 @@ class Figures(NamedTuple):
 
 def read_options(description: str | None, models: Sequence[str], **flags: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of docs/data.md")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of docs/league.md")
     parser.add_argument("--models", nargs="+", choices=models, default=list(models), help="all by default")
     parser.add_argument("--afresh", action="store_true", help="fit the peers now, to time them in this run")
     parser.add_argument("--skip", nargs="+", default=[], metavar="NAME", help="data sets to leave out")

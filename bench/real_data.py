@@ -1,7 +1,7 @@
 """The real data sets of the benchmarks, and the rules by which they are split.
 
 Every split is a `Bunch` like those of `groupmtl.datasets`: `X`, `y`, `task`, the same with `_test`, and
-for the paper's classification protocols with `_val`. docs/data.md says where to get each file.
+for the paper's classification protocols with `_val`. docs/league.md says where to get each file.
 
 `python bench/real_data.py --data FOLDER` lists the splits, each with its pooled linear model's test loss.
 """

@@ -184,7 +184,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (closed_form, factored, trace_norm, threads, path, algorithms)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
-    parser.add_argument("--data", type=Path, help="the folder of docs/data.md, for School")
+    parser.add_argument("--data", type=Path, help="the folder of docs/league.md, for School")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--patience", type=float, default=600, help="seconds allowed to a paper's algorithm")
     options = parser.parse_args()

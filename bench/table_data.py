@@ -1,4 +1,4 @@
-"""Eighteen everyday tables, with several factors, counts, holes and time. docs/data.md describes them."""
+"""Eighteen everyday tables, with several factors, counts, holes and time. docs/league.md describes them."""
 
 import json
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Seven sets with one X and many targets, and their peers. docs/data.md describes them."""
+"""Seven sets with one X and many targets, and their peers. docs/league.md describes them."""
 
 import warnings
 from pathlib import Path

@@ -37,7 +37,7 @@ def _arguments() -> argparse.Namespace:
         {m for each in EXPERIMENTS.values() for ms in each.values() for m in ms},
     )
     add("experiments", nargs="*", type=_experiment, metavar="NAME[=REPEATS]", help=", ".join(EXPERIMENTS))
-    add("--data", type=Path, help="the folder of data files; see docs/data.md")
+    add("--data", type=Path, help="the folder of data files; see docs/league.md")
     add("--repeats", type=_count, help="10, or 1 with --quick; 0 only writes the report")
     add("--without", nargs="+", default=[], choices=sorted(methods), metavar="METHOD", help="leave for later")
     add("--results", type=Path, default=ROOT / "bench/results/papers", help="where results are kept")
@@ -64,7 +64,7 @@ def main() -> None:
     missing = {run.case: cases.missing_file(run.case, study.data_folder, study.quick) for run in runs}
     for case, file in missing.items():
         if file:
-            print(f"Skipping {case}: {file} was not found. See docs/data.md.")
+            print(f"Skipping {case}: {file} was not found. See docs/league.md.")
     runs = [run for run in runs if not missing[run.case]]
     due = [run for run in runs if not study.path(run).exists()]
     with threadpool_limits(1), tqdm(due, total=len(runs), initial=len(runs) - len(due), unit="run") as bar:
