@@ -27,7 +27,7 @@ find_package(OpenMP)
 if(MSVC)
   add_compile_options(/bigobj /utf-8 $<$<BOOL:${GROUPMTL_WERROR}>:/WX>)
 else()
-  add_compile_options(-Wall -Wextra -fno-math-errno -fno-trapping-math $<$<BOOL:${GROUPMTL_WERROR}>:-Werror>)
+  add_compile_options(-fno-math-errno -fno-trapping-math "$<$<BOOL:${GROUPMTL_WERROR}>:-Wall;-Wextra;-Werror>")
   add_compile_options($<$<BOOL:${MINGW}>:-Wa,-mbig-obj>)
   set(loop_flags -O3 -ffp-contract=fast)
   if(GROUPMTL_SANITIZE)
@@ -45,12 +45,14 @@ file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS cpp/*.cpp)
 list(FILTER kernel_sources EXCLUDE REGEX "cpp/(bindings|loops)/[^/]*$")
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 
-# With CMAKE_UNITY_BUILD, which pip sets, each folder is one translation unit. That halves the build, most of
-# which goes on instantiating the same Eigen templates for every file.
+# With CMAKE_UNITY_BUILD, which pip sets, there are three translation units of about one size. That saves two
+# thirds of the build, most of which goes on instantiating the same Eigen templates for every file.
 foreach(source IN LISTS kernel_sources binding_sources)
-  cmake_path(GET source PARENT_PATH folder)
-  cmake_path(GET folder FILENAME folder)
-  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  if(source MATCHES "cpp/(mixed|drift|families|trees|lasso)/[^/]*$")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP models)
+  else()
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP rest)
+  endif()
 endforeach()
 
 add_library(kernels STATIC ${kernel_sources})

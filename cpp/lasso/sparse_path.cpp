@@ -15,7 +15,7 @@ constexpr double kNearlyActive = 0.99;
 // A model is solved to the second share of the gap, but no further than the first of the tolerance. One that
 // is exact and has every offender gets the third: more digits are wasted if another feature enters meanwhile.
 constexpr double kLastShare = 0.8, kEarlyShare = 0.1, kLateShare = 1e-3;
-constexpr int kMostHalvings = 60;
+constexpr int kMostBacktracks = 60;
 // The joint norm holds no single slope at zero, so a task with nothing to fit gets rounding errors: slopes
 // under this share of the feature's largest.
 constexpr double kRoundingShare = 1e-13;
@@ -182,7 +182,7 @@ CertifiedDescent SparsePath::solve(const FeaturePenalty& penalty, const Stopping
     const double before = value;
     double share = 1;
     for (int halvings = 0;; ++halvings, share /= 2) {
-      if (halvings == kMostHalvings) share = 0;
+      if (halvings == kMostBacktracks) share = 0;
       slopes_ = share == 1 ? descent.slopes() : start + share * (descent.slopes() - start);
       intercepts_ = first_intercepts + share * intercept_steps;
       evaluate();
