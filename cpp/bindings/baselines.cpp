@@ -60,7 +60,7 @@ class TaskPreconditioner {
       return Metric{ridge, shapes, mix};
     };
     prepared_ = false;
-    without_gil([&] { blocks_.advance(point, metric); });
+    without_gil([&] { blocks_.advance(point, INFINITY, metric); });
     prepared_ = true;
     return blocks_.is_exact();
   }

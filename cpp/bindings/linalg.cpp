@@ -10,10 +10,10 @@ void bind_linalg(py::module_& module) {
     const Svd svd(A);
     return std::make_tuple(svd.left, svd.values, svd.right);
   });
-  module.def("symmetric_eigen", [](const Matrix& A) {
+  module.def("symmetric_eigen", [](const Matrix& A, double cut) {
     require(A.rows() == A.cols(), "The matrix must be square.");
     std::pair<Vector, Matrix> found;
-    symmetric_eigen(A, found.first, found.second);
+    symmetric_eigen(A, found.first, found.second, cut);
     return found;
   });
   module.def("product", [](Matrix out, const Matrix& A, bool transposes_A, const Matrix& B, bool transposes_B,

@@ -8,8 +8,8 @@
 namespace groupmtl {
 namespace {
 
-// A batch is read twice, for its margins and for its gradient, and should stay in the core's own cache.
-constexpr double kBatchValues = 6144;
+// A batch is read twice, for its margins and for its gradient, and should stay in the first-level cache.
+constexpr double kBatchValues = 3072;
 constexpr double kBlockValues = 262144;
 // The elementwise loss of one row, in flops.
 constexpr double kLossCost = 60;

@@ -1,9 +1,5 @@
-// Householder's reduction to tridiagonal form, then implicit QL steps with Wilkinson's shift.
-//
-// The spectral penalties decompose a small matrix at every step, where Eigen's solver spends half its time on
-// ragged edges and guarded square roots. Here columns are padded with zeros to whole vectors, the reduction
-// runs from the last column so that every active vector starts at row 0, and the matrix is scaled to 1 so
-// that no square can overflow.
+// The vector work of support/eigensolver.cpp. Columns are padded with zeros to whole vectors, and the
+// reduction runs from the last column so that every active vector starts at row 0.
 #pragma once
 
 #include "loops/rows.hpp"
@@ -60,88 +56,48 @@ void tridiagonalize(Index n, Index stride, double* A, double* diagonal, double* 
   }
 }
 
-// Overwrites the reflections with their product, which grows by one row and column at a time.
-void accumulate_reflections(Index n, Index stride, double* A, double* along) {
-  for (Index k = 0; k < n; ++k) {
-    if (k > kUninterruptedSide) check_interrupt();
-    const Index height = round_up(k, kLanes);
-    double* v = A + k * stride;
-    for (Index first = 0; first < k; first += kQuad) {
-      multiply_rows<double, double>({A, stride, height, nullptr, k}, first, least<Index>(kQuad, k - first), v,
-                                    along);
-      for (Index j = first; j < least(first + kQuad, k); ++j) {
-        double* column = A + j * stride;
-        const double factor = along[j - first];
-        for (Index i = 0; i < height; i += kLanes) store(column + i, load(column + i) - factor * load(v + i));
+template <int Packs>
+void transform_block(const EigenSteps& steps, double* block) {
+  constexpr Index kWidth = Packs * kLanes;
+  const Rotation* rotation = steps.rotations + steps.n_rotations;
+  for (const Sweep* sweep = steps.sweeps + steps.n_sweeps; sweep-- != steps.sweeps;) {
+    double* row = block + (steps.side - 1 - sweep->first) * kWidth;
+    Pack<> carried[Packs];
+    for (int p = 0; p < Packs; ++p) carried[p] = load(row + p * kLanes);
+    for (Index left = sweep->count; left > 0; --left, row -= kWidth) {
+      const auto [cosine, sine] = *--rotation;
+      for (int p = 0; p < Packs; ++p) {
+        const Pack<> next = load(row - kWidth + p * kLanes);
+        store(row + p * kLanes, cosine * carried[p] + sine * next);
+        carried[p] = cosine * next - sine * carried[p];
       }
     }
-    memset(v, 0, k * sizeof(double));
-    v[k] = 1;
+    for (int p = 0; p < Packs; ++p) store(row + p * kLanes, carried[p]);
+  }
+  for (Index k = 1; k < steps.side; ++k) {
+    const double* v = steps.reflections + k * steps.stride;
+    Pack<> even[Packs] = {}, odd[Packs] = {};
+    for (Index i = 0; i < k; i += 2) {  // v[k] is zero
+      for (int p = 0; p < Packs; ++p) {
+        even[p] += v[i] * load(block + i * kWidth + p * kLanes);
+        odd[p] += v[i + 1] * load(block + (i + 1) * kWidth + p * kLanes);
+      }
+    }
+    for (int p = 0; p < Packs; ++p) even[p] += odd[p];
+    for (Index i = 0; i < k; ++i) {
+      const double entry = v[i];
+      double* row = block + i * kWidth;
+      for (int p = 0; p < Packs; ++p) store(row + p * kLanes, load(row + p * kLanes) - entry * even[p]);
+    }
   }
 }
 
-// One QL step on the unreduced block from `first` to `last`: a bulge is chased upwards by plane rotations.
-// Each waits for the one before, so the root and the division are taken side by side.
-void chase(double* diagonal, double* coupling, double* basis, Index height, Index first, Index last) {
-  const double ratio = (diagonal[first + 1] - diagonal[first]) / (2 * coupling[first]);
-  const double shift = diagonal[first] - coupling[first] / (ratio + copysign(sqrt(1 + ratio * ratio), ratio));
-  double pivot = diagonal[last] - shift, sine = 1, cosine = 1, moved = 0;
-  for (Index i = last - 1; i >= first; --i) {
-    const double bulge = sine * coupling[i], carried = cosine * coupling[i], upper = diagonal[i + 1] - moved;
-
-    const double square = pivot * pivot + bulge * bulge;
-    if (square < 1e-200) {
-      // The block has split by itself.
-      diagonal[i + 1] = upper;
-      coupling[i + 1] = coupling[last] = 0;
-      return;
-    }
-    const double length = sqrt(square), inverse = 1 / square;
-    const double turned = (diagonal[i] - upper) * bulge + 2 * carried * pivot;
-    coupling[i + 1] = length;
-    sine = (bulge * inverse) * length;
-    cosine = (pivot * inverse) * length;
-    moved = (bulge * inverse) * turned;
-    diagonal[i + 1] = upper + moved;
-    pivot = (pivot * inverse) * turned - carried;
-    double *left = basis + i * height, *right = left + height;
-    for (Index row = 0; row < height; row += kLanes) {
-      const Pack<> a = load(left + row), b = load(right + row);
-      store(left + row, cosine * a - sine * b);
-      store(right + row, sine * a + cosine * b);
-    }
-  }
-  diagonal[first] -= moved;
-  coupling[first] = pivot;
-  coupling[last] = 0;
-}
-
-bool diagonalize(Index n, Index height, double* diagonal, double* coupling, double* basis) {
-  // The reduction has already left errors of this size.
-  double floor = 0;
-  for (Index i = 0; i < n; ++i) floor = most(floor, 1e-17 * most(fabs(diagonal[i]), fabs(coupling[i])));
-  const auto splits_after = [&](Index i) {
-    return fabs(coupling[i]) <= floor + 1e-16 * (fabs(diagonal[i]) + fabs(diagonal[i + 1]));
-  };
-  for (Index first = 0, steps = 0; first < n;) {
-    Index last = first;
-    while (last + 1 < n && !splits_after(last)) ++last;
-    if (last == first) {
-      ++first;
-      continue;
-    }
-    if (++steps > 60 * n) return false;
-    if (n > kUninterruptedSide) check_interrupt();
-    chase(diagonal, coupling, basis, height, first, last);
-  }
-  return true;
-}
-
-bool symmetric_eigen(Index n, Index height, double* matrix, double* values, double* scratch) {
-  double *coupling = scratch, *spare = scratch + height;
-  tridiagonalize(n, height, matrix, values, coupling, spare);
-  accumulate_reflections(n, height, matrix, spare);
-  return diagonalize(n, height, values, coupling, matrix);
+void transform_vectors(const EigenSteps& steps, Index packs, double* block) {
+  static_assert(kWidestEigenBlock == 4);
+  (packs == 1   ? transform_block<1>
+   : packs == 2 ? transform_block<2>
+   : packs == 3 ? transform_block<3>
+                : transform_block<4>)(steps, block);
 }
 
 }  // namespace

@@ -59,6 +59,23 @@ struct RowLoops {
   Loop add_squares;  // out += sum of in[i] x_i^2, elementwise
 };
 
+// The transformations that made a symmetric matrix diagonal. A sweep's rotations join the places first +
+// count and first + count - 1, and so on down to first + 1 and first. Places count from the last row.
+struct Rotation {
+  double cosine, sine;
+};
+struct Sweep {
+  Index first, count;
+};
+struct EigenSteps {
+  const double* reflections;
+  Index side, stride;
+  const Rotation* rotations;
+  const Sweep* sweeps;
+  Index n_rotations, n_sweeps;
+};
+constexpr Index kWidestEigenBlock = 4;
+
 // A packed triangle lists its rows in groups of this many. Zeros fill each row up to the whole vectors that
 // hold its group's longest.
 constexpr Index kPackedRows = 4;
@@ -96,9 +113,12 @@ struct Loops {
   double (*logistic)(Index count, double* margins, const double* targets, const double* weights);
 
   // `matrix` has `height` rows, a multiple of `lanes`, and zeros below row n. It is symmetric with a largest
-  // entry of 1, and ends as its eigenvectors. `scratch` has 2 * height zeros. Returns
-  // whether it converged.
-  bool (*symmetric_eigen)(Index n, Index height, double* matrix, double* values, double* scratch);
+  // entry of 1, and ends as the reflections. `coupling` starts as zeros, and `scratch` has room for a column.
+  void (*tridiagonalize)(Index n, Index height, double* matrix, double* diagonal, double* coupling,
+                         double* scratch);
+  // Takes vectors from the basis that the steps ended in to the original one. `block` is row-major, and a row
+  // has `packs` times `lanes` numbers.
+  void (*transform_vectors)(const EigenSteps& steps, Index packs, double* block);
   // As support/gram_eigens.hpp, for at most `lanes` matrices. `scratch` starts a cache line, and has room for
   // lanes * n * (n + 3) numbers. Returns whether they were finite and converged.
   bool (*gram_eigens)(Index n, Index height, Index count, double* matrices, double* values, double* scratch);

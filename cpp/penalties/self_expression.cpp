@@ -9,29 +9,29 @@ SelfExpressionPenalty::SelfExpressionPenalty(double lam, double gamma, double be
     : lam_(gamma > 0 ? lam : 0), gamma_(gamma), beta_(beta) {}
 
 double SelfExpressionPenalty::evaluate(MatrixView W, MatrixSlot gradient) {
-  spectrum_.decompose(W);
+  spectrum_.decompose(W, lam_ > 0 ? gamma_ / lam_ : INFINITY);
   const Vector& squares = spectrum_.squares();
-  weights_.resize(squares.size());
-  double value = beta_ * squares.sum() / 2;
-  for (Index i = 0; i < squares.size(); ++i) {
-    const bool expressed = lam_ * squares[i] > gamma_;
-    const double unexpressed = expressed ? gamma_ / (lam_ * squares[i]) : 1;
-    value += expressed ? gamma_ * (1 - unexpressed / 2) : lam_ * squares[i] / 2;
-    weights_[i] = beta_ + lam_ * unexpressed * unexpressed;
-  }
-  spectrum_.reweigh(W, weights_, gradient);
-  return value;
+  const bool is_whole = squares.size() == spectrum_.basis().rows();
+  const Eigen::ArrayXd unexpressed = gamma_ / (lam_ * squares.array());
+  weights_ = beta_ + lam_ * unexpressed.square();
+  spectrum_.reweigh(W, weights_, beta_ + lam_, gradient);
+  const double below = is_whole ? 0 : std::max(spectrum_.total() - squares.sum(), 0.0);
+  return (beta_ * spectrum_.total() + lam_ * below) / 2 + gamma_ * (1 - unexpressed / 2).sum();
 }
 
 Metric SelfExpressionPenalty::metric(MatrixView W, bool shaped) const {
-  if (!shaped) return {Vector::Constant(W.cols(), geometric_mean(weights_)), {}, {}};
+  if (!shaped) {
+    Vector all = Vector::Constant(spectrum_.basis().rows(), beta_ + lam_);
+    all.head(weights_.size()) = weights_;
+    return {Vector::Constant(W.cols(), geometric_mean(all)), {}, {}};
+  }
   return {
       Vector::Zero(W.cols()), {spectrum_.row_metric(W, weights_, beta_ + lam_)}, Matrix::Ones(1, W.cols())};
 }
 
 SelfExpression::SelfExpression(MatrixView W, double lam, double gamma) {
   Spectrum spectrum;
-  spectrum.decompose(W);
+  spectrum.decompose(W, lam > 0 ? gamma / lam : INFINITY);
   const Vector squares = spectrum.squares().reverse();
   Index rank = 0;
   while (rank < squares.size() && lam * squares[rank] > gamma && squares[rank] > 1e-14 * squares[0]) ++rank;

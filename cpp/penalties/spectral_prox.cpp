@@ -31,7 +31,7 @@ class SpectralProx final : public Prox {
     spectrum_.decompose(M);
     const Sigmas sigma = spectrum_.squares().array().sqrt().max(1e-150), kept = keep_(sigma, rho);
     const Vector shares = kept / sigma;
-    spectrum_.reweigh(M, shares, nearest);
+    spectrum_.reweigh(M, shares, 0, nearest);
     weights_ = rho * (1 - shares.array());
     const double strongest = weights_[weights_.size() - 1];
     largest_rho_ = strongest > 0 ? strongest / kLowestThreshold : INFINITY;

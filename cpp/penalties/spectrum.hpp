@@ -12,23 +12,30 @@ namespace groupmtl {
 
 class Spectrum {
  public:
-  void decompose(MatrixView M);
+  // Finds the directions whose sigma^2 exceeds `cut`. The rest are treated as those that M does not reach.
+  void decompose(MatrixView M, double cut = -INFINITY);
 
   // sigma^2, ascending and never negative.
   const Vector& squares() const { return squares_; }
+  // The sum of all sigma^2, whatever the cut.
+  double total() const { return total_; }
   // U if `on_rows()`, else V.
   const Matrix& basis() const { return basis_; }
   bool on_rows() const { return on_rows_; }
 
-  // out = U diag(weights sigma) V'. M is the matrix last decomposed.
-  void reweigh(MatrixView M, const Vector& weights, MatrixSlot out);
+  // out = U diag(weights sigma) V', with `null_weight` below the cut. M is the matrix last decomposed.
+  void reweigh(MatrixView M, const Vector& weights, double null_weight, MatrixSlot out) const;
   // U diag(weights) U', with `null_weight` on the directions that M does not reach.
   Matrix row_metric(MatrixView M, const Vector& weights, double null_weight) const;
 
   static double cost(Index rows, Index cols);
 
  private:
-  Matrix gram_, basis_, scaled_;
+  // With one side of M as its side.
+  Matrix mixer(const Vector& weights, double null_weight) const;
+
+  double total_ = 0;
+  Matrix gram_, basis_;
   Vector squares_;
   bool on_rows_ = true;
 };

@@ -19,8 +19,10 @@ constexpr double kIllConditioned = 60;
 
 }  // namespace
 
-bool AdaptivePreconditioner::advance(MatrixView point, const std::function<Metric(bool)>& metric) {
-  const bool is_due = steps_++ >= due_;
+bool AdaptivePreconditioner::advance(MatrixView point, double steps_left,
+                                     const std::function<Metric(bool)>& metric) {
+  // A renewal costs about `interval_` steps, and at best saves most of those that are left.
+  const bool is_due = steps_++ >= due_ && (!current_ || steps_left > 1.5 * interval_);
   if (!is_due && !is_outgrown()) return false;
   losses_at_renewal_ = problem_.task_losses();
   const BlockPlan plan(problem_);
@@ -34,9 +36,9 @@ bool AdaptivePreconditioner::advance(MatrixView point, const std::function<Metri
     exact_ = has_exact && steps_ > 1 && diagonal_condition(point, ridge.ridge) > kIllConditioned;
   }
   if (exact_) current_.emplace(problem_, point, metric(plan.form == BlockForm::kDense), plan.form);
-  const double interval = exact_ ? std::max(plan.build_cost / (step_cost + plan.solve_cost), 2.0)
-                                 : std::max(price, kFewestDiagonalSteps);
-  due_ = steps_ + static_cast<Index>(interval * std::pow(1.4, std::min<Index>(renewals_, 6)));
+  interval_ = exact_ ? std::max(plan.build_cost / (step_cost + plan.solve_cost), 2.0)
+                     : std::max(price, kFewestDiagonalSteps);
+  due_ = steps_ + static_cast<Index>(interval_ * std::pow(1.4, std::min<Index>(renewals_, 6)));
   renewals_ += is_due;
   return true;
 }

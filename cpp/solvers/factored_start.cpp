@@ -37,7 +37,7 @@ class AlignedObjective final : public ProblemObjective {
 
   // The layers are taken for one scalar gain, as in LayeredObjective.
   void prepare_step(const Vector& x) override {
-    preconditioner_.advance(last_point_, [&](bool) {
+    preconditioner_.advance(last_point_, steps_left, [&](bool) {
       const double first = deviations(as_point(problem_, x)).norm(), last = deviations(last_point_).norm();
       gain_ = first > 0 && last > 0 ? last / first : 1;
       return Metric{Vector::Constant(problem_.n_tasks, layers_.typical_ridge() / (gain_ * gain_)), {}, {}};

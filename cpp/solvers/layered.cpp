@@ -46,7 +46,7 @@ double LayeredObjective::evaluate(const Vector& x, Vector& gradient) {
 void LayeredObjective::prepare_step(const Vector&) {
   const double first = inputs_[0].norm(), last = inputs_.back().norm();
   double ridge = 0;
-  const bool renewed = preconditioner_.advance(last_point_, [&](bool shaped) {
+  const bool renewed = preconditioner_.advance(last_point_, steps_left, [&](bool shaped) {
     gain_ = first > 0 && last > 0 ? std::clamp(last / first, 1e-2, 1e2) : 1;
     ridge = (beta_ + (inner_.empty() ? 0 : lams_[0])) / (gain_ * gain_);
     Metric metric = last_.metric(inputs_.back(), shaped);

@@ -15,7 +15,7 @@ constexpr int kMostTrials = 30, kMostRoughTrials = 8;
 constexpr double kDecrease = 1e-4, kFlattening = 0.9;
 // Differences of the objective below this share of it are rounding.
 constexpr double kNoise = 1e-13, kRoughNoise = 1e-8;
-// A descent that at its present rate ends within this many steps would not earn back a new preconditioner.
+// The descent's rate is taken over this many steps.
 constexpr Index kHorizon = 6;
 // A rough objective is accurate enough for this tolerance.
 constexpr double kRoughTolerance = 1e-5;
@@ -79,11 +79,11 @@ Descent minimize(Objective& objective, Vector& x, const Stopping& stopping) {
   trial.gradient.resize(x.size());
   int steps_within_noise = 0;
   std::array<double, kHorizon> earlier_slopes{};
-  bool is_closing = false;
+  objective.steps_left = INFINITY;
 
   for (Index step = 0;; ++step) {
     if (stopping.is_done && stopping.is_done(value, gradient)) break;
-    if (!is_closing) objective.prepare_step(x);
+    objective.prepare_step(x);
     double slope = 0, noise = 0;
     const auto has_settled = [&] {
       slope = inverse.apply(objective, gradient, direction);
@@ -99,7 +99,9 @@ Descent minimize(Objective& objective, Vector& x, const Stopping& stopping) {
     }
     if (step >= stopping.max_iter) return descent;
     double& earlier = earlier_slopes[step % kHorizon];
-    is_closing = !stopping.is_done && slope * slope < earlier * stopping.tol * std::abs(value);
+    const double to_go = std::log(slope / (stopping.tol * std::abs(value)));
+    const bool is_falling = !stopping.is_done && 0 < slope && slope < earlier && std::isfinite(to_go);
+    objective.steps_left = is_falling ? kHorizon * to_go / std::log(earlier / slope) : INFINITY;
     earlier = slope;
 
     if (!(slope > 0) || !search_line(objective, x, value, direction, slope, noise, trial)) {

@@ -13,7 +13,7 @@ class Objective {
  public:
   virtual ~Objective() = default;
   virtual double evaluate(const Vector& x, Vector& gradient) = 0;
-  // Called before each step but the last few, at the point last evaluated.
+  // Called before each step, at the point last evaluated.
   virtual void prepare_step(const Vector& x) = 0;
   virtual void precondition(const Vector& gradient, Vector& out) = 0;
   // Whether the preconditioner has the right size as well as the right shape. If not, it is rescaled at each
@@ -25,6 +25,9 @@ class Objective {
   // as far as that allows.
   virtual bool is_rough() const { return false; }
   virtual void sharpen() {}
+
+  // For `prepare_step`: how many more steps the descent would take at its recent rate.
+  double steps_left = INFINITY;
 };
 
 struct Stopping {

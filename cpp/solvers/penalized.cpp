@@ -43,7 +43,8 @@ double PenalizedObjective::evaluate(const Vector& x, Vector& gradient) {
 
 void PenalizedObjective::prepare_step(const Vector& x) {
   const auto point = as_point(problem_, x);
-  preconditioner_.advance(point, [&](bool shaped) { return penalty_.metric(deviations(point), shaped); });
+  preconditioner_.advance(point, steps_left,
+                          [&](bool shaped) { return penalty_.metric(deviations(point), shaped); });
 }
 
 void PenalizedObjective::precondition(const Vector& gradient, Vector& out) {

@@ -43,8 +43,8 @@ Matrix product(const Factor& a, const Factor& b);
 void add_lower_outer(MatrixSlot out, const Factor& a);
 void mirror_lower(MatrixSlot out);
 
-// Reads the lower triangle. Eigenvalues ascend. Throws if the input is not finite.
-void symmetric_eigen(const Matrix& symmetric, Vector& values, Matrix& vectors);
+// The eigenvalues above `cut`, ascending. Reads the lower triangle, and throws if that is not finite.
+void symmetric_eigen(const Matrix& symmetric, Vector& values, Matrix& vectors, double cut = -INFINITY);
 
 // Overwrites a positive semidefinite A (lower triangle read) with the lower-triangular M for which M'M is the
 // inverse of A. A column that depends on earlier ones is treated as if it did not: this is for

@@ -406,7 +406,7 @@ CALLS = {
     **_method("Alternation.points", Case.alternation),
     **_method("Alternation.layers", Case.alternation),
     **_direct("svd", lambda c: [c.W()]),
-    **_direct("symmetric_eigen", lambda c: [(W := c.W()).T @ W]),
+    **_direct("symmetric_eigen", lambda c: [(W := c.W()).T @ W, 0.5]),
     **_direct("invert_cholesky", lambda c: [(W := c.W()).T @ W]),
     **_direct("product", lambda c: (c.normal(3, 2), c.normal(9, 3), True, c.normal(9, 2), False, c.weighted)),
     **_direct("add_lower_outer", lambda c: (c.normal(5, 5), c.normal(5, 3), False)),

@@ -85,12 +85,26 @@ def test_singular_values_and_vectors(kind):
 def test_eigenvalues_and_vectors(kind):
     for B, scale in matrices(kind, zip(SIDES, SIDES, strict=True)):
         for A in B + B.T, B @ B.T:
-            values, vectors = core.symmetric_eigen(np.tril(scale * A))
+            values, vectors = core.symmetric_eigen(np.tril(scale * A), -np.inf)
             expected = linalg.eigvalsh(A, driver="ev")
             error = ERROR * np.abs(expected).max()
             assert_allclose(values / scale, expected, rtol=0, atol=error)
             assert_allclose(vectors * (values / scale) @ vectors.T, A, rtol=0, atol=error)
             assert_orthonormal(vectors)
+
+
+@every_kind
+def test_eigenvalues_above_a_cut(kind):
+    for B, scale in matrices(kind, zip(SIDES, SIDES, strict=True)):
+        for A in B + B.T, B @ B.T:
+            expected = linalg.eigvalsh(A, driver="ev")
+            error = ERROR * np.abs(expected).max()
+            for cut in expected[len(A) // 2], expected[-2:].mean(), 0.3 * expected[-1], 2 * abs(expected[-1]):
+                values, vectors = core.symmetric_eigen(np.tril(scale * A), scale * cut)
+                assert np.sum(expected > cut + error) <= len(values) <= np.sum(expected > cut - error)
+                assert_allclose(values / scale, expected[len(A) - len(values) :], rtol=0, atol=error)
+                assert_allclose(A @ vectors, vectors * (values / scale), rtol=0, atol=error)
+                assert_orthonormal(vectors)
 
 
 @every_kind
@@ -113,7 +127,7 @@ def test_a_singular_matrix_still_gives_a_preconditioner(kind):
         assert not np.triu(found, 1).any()
 
 
-@pytest.mark.parametrize("decompose", [core.svd, core.symmetric_eigen])
+@pytest.mark.parametrize("decompose", [core.svd, lambda A: core.symmetric_eigen(A, -np.inf)])
 def test_values_that_overflow_raise(decompose):
     with pytest.raises(ValueError, match="overflowed"):
         decompose(np.full((4, 4), 1e308))
