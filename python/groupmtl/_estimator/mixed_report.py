@@ -158,6 +158,8 @@ def _has_fixed_columns(fitted: Fitted, problem: int) -> bool:
 def _groups_and_noise(model: Model, tasks: np.ndarray) -> list[str]:
     counts = [each.state["theta"].shape[1] if "theta" in each.state else 1 for each in model.solutions]
     lines = [f"Groups with a prior of their own: {max(counts)}"]
+    if max(counts) == 1:
+        lines = ["All tasks share one prior. task_groups() may still find groups among their coefficients."]
     if model.noise is not None and np.ptp(noise := np.sqrt(model.noise.variances[:-1])) > 1e-6 * noise.max():
         lines.append(
             f"Noise sd by task: median {np.median(noise):.4g}, from {noise.min():.4g} to {noise.max():.4g}"
