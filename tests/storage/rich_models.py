@@ -1,10 +1,11 @@
 """Saved models of many shapes, each beside the answers that the release which wrote it gave.
 
-Run `python -m storage.rich_models` in tests/ before a release. It uses public names alone, so that any
-release can run it. Earlier releases' files stay as they are, and so must the data of the cases.
+Run `python -m storage.rich_models` in tests/ before a release. It uses public names alone.
+Earlier releases' files stay as they are, and so must the data of the cases.
 """
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,20 @@ def wide(model, labels=None):
     return Bunch(model=model, training=training, added=None, later=later, known=known, unseen=None)
 
 
+def everyday(model, kind="numbers"):
+    """Rows of a curved effect in time, with an item that is crossed with the sites, and with holes."""
+    case = long(model, text, n_tasks=12, n_rows=40, added=True)
+    for part in (case.training, case.added, case.later, case.known, case.unseen):
+        row = part.X.index.to_numpy()
+        item, week = row * 7 % 9, row % 40
+        y = part.y + item / 3 + 3 * np.abs(part.X["dose"]).to_numpy() + 2 * np.sin(week / 6 + row // 40)
+        part.X = part.X.assign(
+            item=text(item), week=week, hours=1 + row % 4, age=part.X["age"].mask(row % 11 == 0)
+        )
+        part.y = {"numbers": y, "counts": np.round((1 + row % 4) * np.exp(y / 6)), "labels": y > 4}[kind]
+    return case
+
+
 def text(task):
     return np.array([f"site {each:02}" for each in task], dtype=object)
 
@@ -87,6 +102,7 @@ def date_objects(task):
 
 THREE, SEED = ["low", "mid", "top"], {"random_state": 0}
 BY_SITE, LAYERS = {"task_column": "site", **SEED}, {"lam": 1.0, "gamma": 0.1, "beta": 0.05, "phi": 2.0}
+CROSSED = {"factors": ["item"], **BY_SITE}
 
 CASES = {
     "htemtl-classes": lambda: long(g.HTEMTLClassifier(**LAYERS, **BY_SITE), text, labels=THREE, added=True),
@@ -130,6 +146,29 @@ CASES = {
     ),
     "whom": lambda: long(g.baselines.WhomRegressor(lam=0.1, eps=0.01, n_groups=2), added=True),
     "gomtl-classes": lambda: long(g.baselines.GOMTLClassifier(lam=1, mu=1, n_components=2), labels=THREE),
+    # From format 2 on.
+    "crossed-classical": lambda: everyday(
+        g.HierarchicalRegressor(prior="classical", varying=["dose"], **CROSSED)
+    ),
+    "crossed-labels": lambda: everyday(g.HierarchicalClassifier(**CROSSED), "labels"),
+    "crossed-counts": lambda: everyday(
+        g.AutoMTLRegressor(family="negative_binomial", exposure_column="hours", cv=2, **CROSSED), "counts"
+    ),
+    "student": lambda: long(
+        g.HierarchicalRegressor(family="student", **BY_SITE), text, n_tasks=12, noisy=True
+    ),
+    "curves-and-drift": lambda: everyday(
+        g.HierarchicalRegressor(nonlinear="curves", time_column="week", **BY_SITE)
+    ),
+    "trees": lambda: everyday(g.HierarchicalRegressor(nonlinear="trees", **CROSSED)),
+    "htemtl-counts": lambda: everyday(
+        g.HTEMTLRegressor(family="poisson", exposure_column="hours", missing="indicate", **LAYERS, **BY_SITE),
+        "counts",
+    ),
+    "joint-lasso-wide": lambda: wide(g.JointLassoRegressor(**SEED)),
+    "joint-lasso-classes": lambda: long(
+        g.JointLassoClassifier(cv=2, **BY_SITE), text, labels=THREE, added=True
+    ),
 }
 
 ATTRIBUTES = [
@@ -160,6 +199,10 @@ def answers(model, case):
     found |= {"groups": model.task_groups(), "two groups": model.task_groups(2)}
     found |= {"affinity": model.task_affinity()[0], "scores": model.cv_results_["mean_test_score"]}
     found |= {"names": model.coef_names_.astype(str), "n_tasks": len(model.tasks_)}
+    # A file in format 1 has no tables.
+    with suppress(AttributeError, ValueError):
+        found["effects"] = np.asarray(model.population_table()["se"])
+        found["spreads"] = np.asarray(model.variance_table()["sd"])
     if hasattr(model, "candidates_"):
         found["weights"] = model.candidates_["weight"]
     if hasattr(model, "layers") and not is_classifier(model):
@@ -169,9 +212,7 @@ def answers(model, case):
 
 def answers_before_and_after_adding(model, case):
     found = answers(model, case)
-    # Release 0.1.0 gave these classifiers' unseen tasks the typical task's probability, which was wrong.
-    corrected = type(model).__name__ in ("HierarchicalClassifier", "AutoMTLClassifier")
-    if case.unseen and not corrected:
+    if case.unseen:
         model.set_params(unknown_task="ignore")
         found |= {f"unseen {name}": value for name, value in predictions(model, case.unseen).items()}
     model.add_tasks(case.later.X, case.later.y, **case.later.named)

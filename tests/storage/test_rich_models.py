@@ -28,7 +28,7 @@ def test_answers_are_the_releases_even_after_saving_again(path, tmp_path):
         elif expected.dtype.kind == "f":
             # New tasks are fitted afresh, to a solver's tolerance.
             tolerance = 1e-5 if name.startswith("added") else 1e-9
-            if name.startswith("added") and hasattr(model, "classes_"):
+            if name.startswith("added") and hasattr(model, "classes_") and path.parent.name == "0.1.0":
                 # That release weighed a new task's priors by a variational bound, which is less accurate.
                 tolerance = 1e-3 if "Hierarchical" in type(model).__name__ else 0.05
             assert_allclose(found[name], expected, rtol=tolerance, atol=tolerance, err_msg=name)
