@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 
-from core.calls import FAMILIES
+from core.cases import FAMILIES
 from groupmtl._support.native import core
 
 

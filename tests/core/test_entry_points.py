@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from core.calls import CALLS, Case, cases
+from core.calls import CALLS
+from core.cases import Case, cases
 from groupmtl._support.native import core
 from groupmtl._support.threads import kernel_threads
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 from sklearn.linear_model import PoissonRegressor
 
-from core.calls import FAMILIES
+from core.cases import FAMILIES
 from core.problems import Tasks
 from groupmtl._support.native import core
 from oracles import finite_differences, minimum

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
 
-from core.calls import FAMILIES
+from core.cases import FAMILIES
 from core.designs import Design
 from groupmtl._support.native import core
 from groupmtl._support.threads import kernel_threads

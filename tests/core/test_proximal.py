@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from core.calls import FAMILIES
+from core.cases import FAMILIES
 from core.problems import Tasks
 from groupmtl._support.native import core
 from oracles import minimum
