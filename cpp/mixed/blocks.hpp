@@ -32,6 +32,15 @@ inline double bilinear(const double* a, Index rows, const double* matrix, const 
   return sum;
 }
 
+// Whether two are the same but for rounding, as is a precision that has been through its logarithm or its
+// root. Each entry is held to its own size, since variances may lie many orders of magnitude apart.
+inline bool agree(double a, double b) { return std::abs(a - b) <= 1e-12 * std::abs(a); }
+template <class Dense>
+bool agree(const Dense& a, const Dense& b) {
+  return std::equal(a.data(), a.data() + a.size(), b.data(), b.data() + b.size(),
+                    [](double x, double y) { return agree(x, y); });
+}
+
 // Overwrites a positive definite block by the lower-triangular M for which M'M is its inverse, and returns
 // the block's log determinant.
 double invert_root(MatrixSlot block);

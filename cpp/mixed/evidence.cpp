@@ -52,10 +52,10 @@ void Evidence::infer() { posterior_.infer(gain(), priors_.levels, shared_precisi
 
 bool Evidence::stands_at(Dispersion dispersion, const Vector& shared_precisions, double tolerance) const {
   return has_sites_ && last_.site_change <= tolerance && last_.treatment == priors_.treatment &&
-         dispersion.noise == dispersion_.noise && dispersion.shape == dispersion_.shape &&
+         agree(dispersion.noise, dispersion_.noise) && agree(dispersion.shape, dispersion_.shape) &&
          std::equal(last_.priors.begin(), last_.priors.end(), priors_.levels.begin(), priors_.levels.end(),
                     [](const LevelPrior& a, const LevelPrior& b) { return a.has_precisions_of(b); }) &&
-         shared_precisions == shared_precisions_;
+         agree(shared_precisions, shared_precisions_);
 }
 
 double Evidence::evaluate(const Vector& parameters, double tolerance) {

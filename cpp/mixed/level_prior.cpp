@@ -118,8 +118,7 @@ void LevelPrior::move_cholesky(const Vector& parameters) {
 }
 
 bool LevelPrior::has_precisions_of(const LevelPrior& other) const {
-  return choices_ == other.choices_ && scales_.size() == other.scales_.size() && scales_ == other.scales_ &&
-         precisions_.cols() == other.precisions_.cols() && precisions_ == other.precisions_;
+  return choices_ == other.choices_ && agree(scales_, other.scales_) && agree(precisions_, other.precisions_);
 }
 
 void LevelPrior::add_precision(Index level, MatrixSlot block) const {
