@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from groupmtl._fitted import MixedTasks, Model
-from groupmtl._groups.geometry import group_means, principal_axes, renumber
+from groupmtl._groups.geometry import group_means, renumber
 from groupmtl._groups.partition import TaskCloud
 from groupmtl._support.typing import Floats, Ints
 
@@ -16,6 +16,7 @@ _FEW_ROWS = 15
 # Of a posterior error. Those estimates lie at most about one error apart, so this fills the gaps between
 # them, and hardly those between real groups.
 _BLUR = 0.4
+_LEAST_SINGULAR_SHARE = 1e-7  # a solver leaves directions of W below this to chance
 
 
 def task_points(slopes: Floats, spread: Floats) -> Floats:
@@ -123,9 +124,8 @@ class ModelStructure:
             if len(factor) < len(model.task_rows):
                 W, multiplier = solution.point[:-1, :-1], model.space.multiplier[:-1]
                 added = coefficients[len(factor) : -1, :-1] / np.where(multiplier == 0, 1, multiplier)
-                singular, axes = principal_axes(W)
-                mixture = (added - solution.point[-1, :-1]) @ axes / singular**2
-                factor = np.vstack([factor, mixture @ ((W @ axes).T @ factor)])
+                linear_map = np.linalg.lstsq(W, factor, rcond=_LEAST_SINGULAR_SHARE)[0]
+                factor = np.vstack([factor, (added - solution.point[-1, :-1]) @ linear_map])
             factors.append(factor)
         return factors
 
