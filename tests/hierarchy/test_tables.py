@@ -235,7 +235,7 @@ def test_the_summary_goes_from_the_data_to_unusual_tasks():
         "arm=c - arm=a",
         "Spread between tasks",
         "(noise)",
-        "Groups",
+        "All tasks share one prior",
     )
     assert in_order(summary, *parts, "Tasks far from the others: 7\n")
     assert " x " not in summary[summary.index("Spread") :]
