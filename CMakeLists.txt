@@ -100,6 +100,7 @@ if(GROUPMTL_BENCH)
   add_executable(microbench bench/microbench.cpp bench/references.cpp)
   target_link_libraries(microbench PRIVATE kernels)
   if(NOT MSVC AND NOT CMAKE_CROSSCOMPILING)
-    set_source_files_properties(bench/references.cpp PROPERTIES COMPILE_OPTIONS -march=native)
+    # Without warnings, since GCC 12 has false ones about its own AVX-512 headers, as Eigen uses them.
+    set_source_files_properties(bench/references.cpp PROPERTIES COMPILE_OPTIONS "-march=native;-w")
   endif()
 endif()
