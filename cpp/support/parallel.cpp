@@ -8,6 +8,9 @@
 #ifdef _OPENMP
 #include <omp.h>
 #endif
+#ifndef _WIN32
+#include <unistd.h>
+#endif
 
 namespace groupmtl {
 namespace {
@@ -60,6 +63,15 @@ class Congestion {
 };
 thread_local Congestion congestion;
 
+// A forked child would wait forever for the threads of LLVM's pool. Importing scikit-learn turns off that
+// runtime's fork handlers, and it can end its pool only by shutting down for the whole process.
+#if defined(__clang__) && !defined(_WIN32)
+const pid_t importing_process = getpid();
+bool pool_is_lost() { return getpid() != importing_process; }
+#else
+bool pool_is_lost() { return false; }
+#endif
+
 }  // namespace
 
 #ifdef _OPENMP
@@ -71,7 +83,6 @@ void set_thread_limit(int) {}
 #endif
 
 void release_threads() {
-  // Only libgomp needs this: LLVM's runtime has fork handlers of its own.
 #if defined(_OPENMP) && defined(__GNUC__) && !defined(__clang__)
   omp_pause_resource_all(omp_pause_soft);
 #endif
@@ -104,7 +115,7 @@ void parallel_for(std::ptrdiff_t count, double flops, IndexedJob job) {
       enclosing_loop_failed
           ? 1
           : static_cast<int>(std::min<double>(std::min(thread_limit(), kMostThreads), useful));
-  if (threads < 2 || congestion.holds()) {
+  if (threads < 2 || congestion.holds() || pool_is_lost()) {
     for (std::ptrdiff_t index = 0; index < claims; ++index) run(index);
     return;
   }

@@ -30,7 +30,8 @@ void parallel_for(std::ptrdiff_t count, double flops, IndexedJob job);
 int thread_limit();
 void set_thread_limit(int threads);
 
-// Ends the calling thread's pool, which a forked child would otherwise wait for forever.
+// Ends the calling thread's pool, which a forked child would otherwise wait for forever. That is for GCC's
+// runtime: under LLVM's, a forked child stays on one thread.
 void release_threads();
 
 // `poll` stops a computation by throwing. check_interrupt calls it about every 100 ms, only on the thread
