@@ -60,7 +60,8 @@ template <int Packs>
 void transform_block(const EigenSteps& steps, double* block) {
   constexpr Index kWidth = Packs * kLanes;
   const Rotation* rotation = steps.rotations + steps.n_rotations;
-  for (const Sweep* sweep = steps.sweeps + steps.n_sweeps; sweep-- != steps.sweeps;) {
+  for (Index s = steps.n_sweeps - 1; s >= 0; --s) {
+    const Sweep* sweep = steps.sweeps + s;
     double* row = block + (steps.side - 1 - sweep->first) * kWidth;
     Pack<> carried[Packs];
     for (int p = 0; p < Packs; ++p) carried[p] = load(row + p * kLanes);
