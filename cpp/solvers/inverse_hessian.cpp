@@ -34,8 +34,8 @@ void InverseHessian::learn(const Vector& direction, double length, double bend, 
     for (Index j = i; j > 0; --j) products_(i, j) = products_(i - 1, j - 1);
   }
   sum_over_pieces(direction.size(), 2 * kPassFlops, [&](Index i, Index n) {
-    loops->narrow(n, &direction[i], -1 / step, row(kSteps, slots_[0]) + i);
-    loops->narrow(n, &work_[i], 1 / change, row(kChanges, slots_[0]) + i);
+    loops->narrow(n, direction.data() + i, -1 / step, row(kSteps, slots_[0]) + i);
+    loops->narrow(n, work_.data() + i, 1 / change, row(kChanges, slots_[0]) + i);
     return 0;
   });
   ratios_[0] = length * step / change;
@@ -49,7 +49,7 @@ double InverseHessian::apply(Objective& objective, const Vector& gradient, Vecto
   const auto probe = [&](Side side, const Vector& vector) {
     return sum_over_pieces(size, kPassFlops * count_, [&](Index i, Index n) {
       ByAge sums = ByAge::Zero();
-      pass.multiply(rows(side, i, n), 0, count_, &vector[i], sums.data());
+      pass.multiply(rows(side, i, n), 0, count_, vector.data() + i, sums.data());
       return sums;
     });
   };
@@ -76,8 +76,8 @@ double InverseHessian::apply(Objective& objective, const Vector& gradient, Vecto
       weights[i] = -along / products_(i, i);
     }
     sum_over_pieces(size, kPassFlops * count_, [&](Index i, Index n) {
-      std::copy_n(&gradient[i], n, &work_[i]);
-      pass.add(rows(kChanges, i, n), 0, count_, weights.data(), &work_[i]);
+      std::copy_n(gradient.data() + i, n, work_.data() + i);
+      pass.add(rows(kChanges, i, n), 0, count_, weights.data(), work_.data() + i);
       return 0;
     });
     objective.precondition(work_, direction);
@@ -91,10 +91,10 @@ double InverseHessian::apply(Objective& objective, const Vector& gradient, Vecto
   newest_change_ = 0;
 
   const Eigen::Array2d sums = sum_over_pieces(size, kPassFlops * (count_ + 1), [&](Index i, Index n) {
-    double* piece = &direction[i];
+    double* piece = direction.data() + i;
     if (scale_ != 1) loops->combine(n, scale_, piece, 0, piece, piece);
     pass.add(rows(kSteps, i, n), 0, count_, weights.data(), piece);
-    return Eigen::Array2d(loops->dot(n, piece, &gradient[i]), loops->dot(n, piece, piece));
+    return Eigen::Array2d(loops->dot(n, piece, gradient.data() + i), loops->dot(n, piece, piece));
   });
   direction_squared_ = sums[1];
   return sums[0];

@@ -27,14 +27,15 @@ auto sum_over_pieces(Index size, double flops_each, const Visit& visit) {
 constexpr double kPassFlops = 6;
 
 inline double dot(const Vector& a, const Vector& b) {
-  return sum_over_pieces(a.size(), kPassFlops, [&](Index i, Index n) { return loops->dot(n, &a[i], &b[i]); });
+  return sum_over_pieces(a.size(), kPassFlops,
+                         [&](Index i, Index n) { return loops->dot(n, a.data() + i, b.data() + i); });
 }
 
 // out = a + scale * b. Returns out . out.
 inline double combine(Vector& out, const Vector& a, double scale, const Vector& b) {
   out.resize(a.size());
   return sum_over_pieces(a.size(), kPassFlops, [&](Index i, Index n) {
-    return loops->combine(n, 1, &a[i], scale, &b[i], &out[i]);
+    return loops->combine(n, 1, a.data() + i, scale, b.data() + i, out.data() + i);
   });
 }
 
