@@ -99,6 +99,8 @@ endif()
 if(GROUPMTL_BENCH)
   add_executable(microbench bench/microbench.cpp bench/references.cpp)
   target_link_libraries(microbench PRIVATE kernels)
+  # It includes Eigen under another name.
+  set_source_files_properties(bench/references.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   if(NOT MSVC AND NOT CMAKE_CROSSCOMPILING)
     # Without warnings, since GCC 12 has false ones about its own AVX-512 headers, as Eigen uses them.
     set_source_files_properties(bench/references.cpp PROPERTIES COMPILE_OPTIONS "-march=native;-w")
