@@ -11,6 +11,8 @@ from sklearn.linear_model import MultiTaskElasticNet, MultiTaskLassoCV
 from sklearn.metrics import adjusted_rand_score
 
 from groupmtl import JointLassoClassifier, JointLassoRegressor
+from groupmtl._solvers.lasso import LassoPath
+from groupmtl.datasets import make_bigmtl_regression
 from models.family_cases import table
 from oracles import minimum
 
@@ -250,3 +252,17 @@ def test_the_order_of_rows_and_tasks_and_the_layout_do_not_matter(seed, is_spars
 def test_bad_parameters_are_named(params, message):
     with pytest.raises(ValueError, match=message):
         JointLassoRegressor(**params).fit(*many_targets(20, 4, 3, 2)[:2])
+
+
+def test_a_search_does_not_spend_max_iter_on_fits_that_interpolate(monkeypatch):
+    """Each fold has fewer rows a task than features, so a relaxed fit at a weak lam leaves no residual."""
+    data, sweeps, solve = make_bigmtl_regression(random_state=2), [], LassoPath.solve
+
+    def counted(*args):
+        solution = solve(*args)
+        sweeps.append(solution.n_iter)
+        return solution
+
+    monkeypatch.setattr(LassoPath, "solve", counted)
+    model = JointLassoRegressor(random_state=2).fit(data.X, data.y, task=data.task)
+    assert max(sweeps) < model.max_iter / 10

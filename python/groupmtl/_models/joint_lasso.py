@@ -37,6 +37,9 @@ _RELAXATIONS = Ladder(np.array([0.0, 5.0]))
 _PATH, _FIRST_STEP, _COSTLY_STEP = np.geomspace(1, 1e-5, 41), 4, 11
 # The gap that is enough to compare strengths.
 _SEARCH_GAP = 1e-3
+# Most fits of a search take a few hundred sweeps at most. One that nearly interpolates its rows, as a relaxed
+# fit at a weak lam does, has almost no objective left, and would spend all of max_iter on a relative gap.
+_SEARCH_SWEEPS = 1000
 
 
 def selected_features(model: Model) -> np.ndarray:
@@ -162,6 +165,9 @@ class JointLasso(WithKnownGroups):
     def _tolerance(self, final: bool) -> float:
         return self.tol if final else max(self.tol, _SEARCH_GAP)
 
+    def _limits(self, final: bool) -> tuple[float, int]:
+        return self._tolerance(final), self.max_iter if final else min(self.max_iter, _SEARCH_SWEEPS)
+
     def _minimise(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         """A relaxed fit's weights come from the first fit of the loss itself, and not of a quadratic."""
         strengths = self._strengths_for(problem, params)
@@ -170,7 +176,7 @@ class JointLasso(WithKnownGroups):
         first = super()._minimise(problem, params | {"relax": 0.0}, start, final)
         if not first.point[:-1, :-1].any():
             return first
-        plain, limits = replace(strengths, relax=0.0), (self._tolerance(final), self.max_iter)
+        plain, limits = replace(strengths, relax=0.0), self._limits(final)
         path = LassoPath(problem.near(first.point), self.known_groups, first.point)
         weights = path.weights(path.solve(plain, *limits).point, strengths)
 
@@ -186,7 +192,7 @@ class JointLasso(WithKnownGroups):
         path = start.path if isinstance(start, _OnPath) else None
         if path is None or path.problem is not problem:
             path = LassoPath(problem, self.known_groups, None if start is None else start.point)
-        solution = path.solve(self._strengths_for(problem, params), self._tolerance(final), self.max_iter)
+        solution = path.solve(self._strengths_for(problem, params), *self._limits(final))
         return solution if final else _OnPath(**vars(solution), path=path)
 
     def _add_tasks(self, model: Model, data: RowData, ids: np.ndarray) -> Model:
