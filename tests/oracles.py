@@ -47,7 +47,8 @@ def convex_loss(data, margins, reduction):
 def minimum(objective):
     problem = cp.Problem(cp.Minimize(objective))
     problem.solve(solver=cp.CLARABEL)
-    assert problem.status == cp.OPTIMAL
+    # On some processors Clarabel ends just short of its own tolerance. The caller's comparison decides.
+    assert problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
     return problem.value
 
 
