@@ -46,9 +46,9 @@ def convex_loss(data, margins, reduction):
 
 def minimum(objective):
     problem = cp.Problem(cp.Minimize(objective))
-    problem.solve(solver=cp.CLARABEL)
-    # On some processors Clarabel ends just short of its own tolerance. The caller's comparison decides.
-    assert problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+    # With its default steps, of 0.99, Clarabel stalls short of its tolerance on one problem on aarch64.
+    problem.solve(solver=cp.CLARABEL, max_step_fraction=0.9)
+    assert problem.status == cp.OPTIMAL
     return problem.value
 
 
