@@ -102,7 +102,8 @@ if(GROUPMTL_BENCH)
   # It includes Eigen under another name.
   set_source_files_properties(bench/references.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   if(NOT MSVC AND NOT CMAKE_CROSSCOMPILING)
-    # Without warnings, since GCC 12 has false ones about its own AVX-512 headers, as Eigen uses them.
-    set_source_files_properties(bench/references.cpp PROPERTIES COMPILE_OPTIONS "-march=native;-w")
+    # GCC 12 falsely finds uninitialised values in its own AVX-512 headers, as Eigen uses them.
+    set_source_files_properties(bench/references.cpp PROPERTIES COMPILE_OPTIONS
+                                "-march=native;$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
   endif()
 endif()
