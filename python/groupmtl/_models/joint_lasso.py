@@ -162,11 +162,10 @@ class JointLasso(WithKnownGroups):
         share = problem.task_rows.sum() / self._all_rows
         return strengths.with_norms_times(share ** (0.5 if self.loss_reduction == "sum" else -0.5))
 
-    def _tolerance(self, final: bool) -> float:
-        return self.tol if final else max(self.tol, _SEARCH_GAP)
-
     def _limits(self, final: bool) -> tuple[float, int]:
-        return self._tolerance(final), self.max_iter if final else min(self.max_iter, _SEARCH_SWEEPS)
+        if final:
+            return self.tol, self.max_iter
+        return max(self.tol, _SEARCH_GAP), min(self.max_iter, _SEARCH_SWEEPS)
 
     def _minimise(self, problem: Problem, params: Params, start: Solution | None, final: bool) -> Solution:
         """A relaxed fit's weights come from the first fit of the loss itself, and not of a quadratic."""
